@@ -1,0 +1,41 @@
+"""gradaudit tells you whether your gradients are right.
+
+The names in `__all__` are the public interface. Every submodule is private.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gradaudit.api import check, compute_gradient
+    from gradaudit.arguments import Args
+    from gradaudit.definition import Invalid, op
+    from gradaudit.draw import Draw
+    from gradaudit.result import Result
+    from gradaudit.testing import assert_gradients, parametrize
+
+__version__ = "0.1.0"
+__all__ = ["Args", "Draw", "Invalid", "Result", "assert_gradients", "check", "compute_gradient", "op", "parametrize"]
+
+# Loaded on first use, so that `gradaudit --help` does not wait for numpy.
+_HOMES = {
+    "Args": "arguments",
+    "Draw": "draw",
+    "Invalid": "definition",
+    "Result": "result",
+    "assert_gradients": "testing",
+    "check": "api",
+    "compute_gradient": "api",
+    "op": "definition",
+    "parametrize": "testing",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gradaudit' has no attribute {name!r}")
+    return getattr(import_module(f"gradaudit.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

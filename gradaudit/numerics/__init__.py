@@ -1,0 +1,1 @@
+"""Differences, tolerances and comparison, on flat float64 vectors. Nothing here knows a framework."""

@@ -1,0 +1,187 @@
+"""Numerical directional derivatives, each with an error bar."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+Array = np.ndarray
+
+MARGIN = 3  # error bars are estimates, so a comparison allows this many of them
+_RATIO = 4  # between one step and the next; a power of two keeps x + h exact
+_MAX_RUNGS = 80
+_CHUNK = 2**16  # outputs extrapolated at once, which bounds memory
+
+
+class Estimate(NamedTuple):
+    value: Array
+    bar: Array  # infinite where there is no derivative
+
+
+class Direction(NamedTuple):
+    """A vector that is zero outside `where`."""
+
+    where: slice
+    values: Array
+
+    @classmethod
+    def axis(cls, index: int) -> "Direction":
+        return cls(slice(index, index + 1), np.ones(1))
+
+
+def magnitudes(x: Array) -> Array:
+    """For each entry of one input, the power of two that a step is measured against."""
+    size = np.where(np.isfinite(x), abs(x), 0)
+    sample = size[:: max(1, size.size // 1000)]
+    sample = np.sort(sample[sample > 0])
+    typical = sample[sample.size // 2] if sample.size else 1.0
+    return np.ldexp(0.5, np.frexp(np.maximum(size, typical / 2))[1])
+
+
+@dataclass
+class Differences:
+    """Differences of `function`, whose values are good to a relative `eps`, around the point `x`."""
+
+    function: Callable[[Array], Array]
+    x: Array
+    eps: float
+    magnitudes: Array
+
+    @cached_property
+    def y(self) -> Array:
+        return self.function(self.x)
+
+    @property
+    def accuracy(self) -> float:
+        """The relative error bar that a well-behaved function reaches."""
+        return min(50 * self.eps ** (2 / 3), 0.05)
+
+    def at(self, x: Array) -> "Differences":
+        return replace(self, x=x)
+
+    def change(self, direction: Direction, step: float) -> Array:
+        moved = self.x.copy()
+        moved[direction.where] += step * direction.values
+        return self.function(moved) - self.y
+
+    def columns(self, indices: range) -> Estimate:
+        """The quick estimate of many Jacobian columns, as arrays of shape (outputs, columns)."""
+        span = slice(indices.start, indices.stop)
+        steps = self._quick_steps()[:, None] * self.magnitudes[span]
+        values = np.empty((2, 3, len(indices), self.y.size))
+        for column, index in enumerate(indices):
+            for rung, step in enumerate(steps[:, column].tolist()):
+                for side, signed in enumerate((step, -step)):
+                    moved = self.x.copy()
+                    moved[index] += signed
+                    values[side, rung, column] = self.function(moved)
+        values -= self.y
+        value, bar, _ = self._windows(values[0], values[1], steps[..., None], abs(self.y), abs(self.x[span, None]))
+        return Estimate(value[0].T, bar[0].T)
+
+    def quick(self, direction: Direction, weights: Array | None = None) -> Estimate:
+        """An estimate from six calls. Trust it only where it is tight and agrees with something else."""
+        unit, reach, _ = self._scales(direction)
+        steps = self._quick_steps() * unit
+        pick, size = self._reader(weights, slice(None))
+        value, bar, _ = self._windows(*self._sample(direction, steps, pick), steps[:, None], size, reach)
+        return Estimate(value[0], bar[0])
+
+    def careful(
+        self,
+        direction: Direction,
+        *,
+        weights: Array | None = None,
+        outputs: Array | slice = slice(None),
+        hint: Array | float | None = None,
+    ) -> Estimate:
+        """An estimate from the whole ladder of steps, for some outputs or for their sum under `weights`.
+
+        A function can have one clean slope at coarse steps and another at fine ones: rounding inside it and a
+        narrow dead zone look alike. The slope nearer to `hint` is then the one returned.
+        """
+        unit, reach, finest = self._scales(direction)
+        # Half precision needs long steps to rise above its own rounding.
+        top = max(unit, _power_of_two(1 / abs(direction.values).max())) * (16 if self.eps > 1e-4 else 1)
+        bottom = max(4 * self.eps * reach, finest * self.eps**0.75, 1e-300)
+        count = max(math.ceil((math.log(top) - math.log(bottom)) / math.log(_RATIO)), 4)
+        steps = np.ldexp(top, -2 * np.arange(count))[-_MAX_RUNGS:]
+        pick, size = self._reader(weights, outputs)
+        plus, minus = self._sample(direction, steps, pick)
+        hints = np.broadcast_to(np.nan if hint is None else hint, size.shape)
+        best = Estimate(np.empty(size.shape), np.empty(size.shape))
+        for start in range(0, size.size, _CHUNK):
+            part = slice(start, start + _CHUNK)
+            windows = self._windows(plus[:, part], minus[:, part], steps[:, None], size[part], reach)
+            best.value[part], best.bar[part] = _choose(*windows, steps[2:, None], hints[part])
+        return best
+
+    def _quick_steps(self) -> Array:
+        return np.ldexp(1.0, round(math.log2(self.eps) / 6) - 2 * np.arange(3))
+
+    def _scales(self, direction: Direction) -> tuple[float, float, float]:
+        """In steps along `direction`: a natural unit, the largest input, and the finest feature to expect."""
+        moving = direction.values != 0
+        length = abs(direction.values[moving])
+        size, scale = abs(self.x[direction.where][moving]), self.magnitudes[direction.where][moving]
+        size = np.where(np.isfinite(size), size, 0)
+        finest = np.minimum(np.where(size > 0, size, scale), 1) / length
+        return _power_of_two((scale / length).min()), float((size / length).max()), float(finest.min())
+
+    def _reader(self, weights: Array | None, outputs: Array | slice) -> tuple[Callable[[Array], Array], Array]:
+        """How to reduce a change in all outputs to the numbers wanted, and those numbers' own sizes."""
+        if weights is None:
+            return lambda change: change[outputs], abs(self.y[outputs])
+        used = np.flatnonzero(weights)
+        factors = weights[used]
+        size = abs(self.y[used] * factors).max(initial=0, keepdims=True)
+        return lambda change: np.sum(change[used] * factors, keepdims=True), size
+
+    def _sample(self, direction: Direction, steps: Array, pick: Callable[[Array], Array]) -> tuple[Array, Array]:
+        plus, minus = (np.array([pick(self.change(direction, side * h)) for h in steps.tolist()]) for side in (1, -1))
+        return plus, minus
+
+    def _windows(
+        self, plus: Array, minus: Array, steps: Array, size: Array, reach: Array | float
+    ) -> tuple[Array, Array, Array]:
+        """For each three neighbouring steps: the extrapolated slope, its bar, and the gap between the sides."""
+        slopes = _extrapolate((plus - minus) / (2 * steps), 2)
+        value = _extrapolate(slopes, 4)
+        # Right slope minus left slope. It extrapolates to zero unless there is a kink.
+        gap = _extrapolate(_extrapolate((plus + minus) / steps, 1), 3)
+        rounding = self.eps * (size + abs(value) * (reach + steps[2:])) / steps[2:]
+        bar = abs(slopes[1:] - slopes[:-1]) + abs(gap) / 2 + rounding / 2
+        bar[np.isnan(bar)] = np.inf
+        return value, bar, gap
+
+
+def _power_of_two(number: float) -> float:
+    return math.ldexp(0.5, math.frexp(number)[1])
+
+
+def _extrapolate(series: Array, order: int) -> Array:
+    """Richardson's step: cancel the error term in h**order between neighbouring rungs."""
+    return series[1:] + (series[1:] - series[:-1]) / (_RATIO**order - 1)
+
+
+def _choose(value: Array, bar: Array, gap: Array, steps: Array, hint: Array) -> Estimate:
+    """The best window for each output. Windows run from coarse to fine along the first axis."""
+    # Noise seen at a fine step is there at every coarser one, even where luck hides it.
+    bar = np.maximum.accumulate((bar * steps)[::-1])[::-1] / steps
+    outputs = np.arange(value.shape[1])
+    best = bar.argmin(0)
+    apart = abs(value - value[best, outputs])
+    contradicts = apart > MARGIN * (bar + bar[best, outputs])
+    rival = np.where(contradicts, bar, np.inf).argmin(0)
+    by_hint = abs(value[rival, outputs] - hint) < abs(value[best, outputs] - hint)
+    by_default = np.isnan(hint) & (rival < best) & (bar[rival, outputs] < 0.02 * apart[rival, outputs])
+    chosen = np.where(contradicts.any(0) & (by_hint | by_default), rival, best)
+
+    # A gap that holds steady as the step shrinks, and that no finer window resolves, is a kink.
+    steady = abs(np.diff(gap, axis=0)) < 0.02 * abs(gap[1:])
+    finest_bar = np.minimum.accumulate(bar[::-1])[::-1]
+    kink = (steady[1:] & steady[:-1] & (finest_bar[2:] > abs(gap[2:]) / 8)).any(0)
+    return Estimate(value[chosen, outputs], np.where(kink, np.inf, bar[chosen, outputs]))

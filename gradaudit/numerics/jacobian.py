@@ -1,0 +1,91 @@
+"""Small cases: every entry of both Jacobians, then dense seeds against the numerical one."""
+
+import numpy as np
+
+from gradaudit.numerics import tolerance
+from gradaudit.numerics.confirm import settle
+from gradaudit.numerics.differences import MARGIN, Array, Differences, Direction, Estimate
+from gradaudit.numerics.problem import Problem
+from gradaudit.numerics.table import Outcome, Table
+
+
+def judge(problem: Problem) -> Outcome:
+    outcome = Outcome("jacobian", problem.outputs * problem.x.size)
+    units = np.eye(problem.outputs if problem.reverse else problem.x.size)
+    theoretical = problem.products(units) if problem.reverse else problem.products(units).T
+    truths = [numerical(problem.oracle, where, theoretical[:, where], problem.eps) for where in problem.blocks]
+    scales = [tolerance.scale_of(problem, truth) for truth in truths]
+    defined = np.hstack([tolerance.can_judge(problem, b, truth, scales[b]) for b, truth in enumerate(truths)])
+
+    # An input element that sits on a kink of any output has only conventions for a gradient.
+    alive = np.isfinite(problem.oracle.y)
+    smooth = defined[alive].all(0)
+    # A zero seed times an infinite slope is NaN, which spreads along a column in reverse mode, a row in forward.
+    clean = defined.all(0) if problem.reverse else defined.all(1, keepdims=True)
+    usable = defined & smooth & (clean | np.isfinite(theoretical))
+
+    informative = False
+    for block, (where, truth) in enumerate(zip(problem.blocks, truths, strict=True)):
+        if where.start == where.stop:
+            continue
+        orient = (lambda a: a) if problem.reverse else np.transpose
+        seeds = units if problem.reverse else units[where]
+        table = tolerance.tabulate(
+            problem, block, seeds, orient(theoretical[:, where]), Estimate(*map(orient, truth)), scales[block]
+        )
+        table.is_jacobian = True
+        table.judged &= orient(usable[:, where])
+        failed = settle(problem, outcome, table)
+        judged = orient(table.judged)
+        outcome.judged += int(judged.sum())
+        dense = _dense(problem, block, truth, judged)
+        if failed:
+            outcome.tables.append(dense)  # for the diagnosis
+        if failed or settle(problem, outcome, dense):
+            return outcome
+        nonzero = abs(truth.value) > np.maximum(4 * MARGIN * truth.bar, tolerance.ROUNDINGS * problem.tiny)
+        outcome.doubt_if_loose(block, bool((nonzero & usable[:, where]).any()))
+        informative |= bool(
+            (judged & nonzero).any() or (judged[alive].all(0).any() and alive.any() == bool(alive.size))
+        )
+    if not informative:
+        outcome.doubts.append(("nothing judged", 0))
+    return outcome
+
+
+def numerical(oracle: Differences, where: slice, theoretical: Array | None = None, eps: float = 0) -> Estimate:
+    """One input's numerical Jacobian, to judge a dtype with the given `eps`.
+
+    A column gets the whole ladder only if its quick estimate is loose or contradicts the theoretical one.
+    """
+    truth = oracle.columns(range(where.start, where.stop))
+    scale = tolerance.largest(np.maximum(abs(truth.value) - MARGIN * truth.bar, 0))
+    settled = MARGIN * truth.bar <= max(eps, oracle.accuracy) * scale
+    if theoretical is not None:
+        settled &= abs(theoretical - truth.value) <= tolerance.ROUNDINGS * eps * scale + MARGIN * truth.bar
+        # Exactly flat, and a gradient of exactly zero: nothing is left to learn.
+        settled |= (truth.value == 0) & (theoretical == 0) & (truth.bar <= oracle.eps**0.5)
+    for column in np.flatnonzero(~settled[np.isfinite(oracle.y)].all(0)):
+        hint = None if theoretical is None else theoretical[:, column]
+        truth.value[:, column], truth.bar[:, column] = oracle.careful(Direction.axis(where.start + column), hint=hint)
+    return truth
+
+
+def _dense(problem: Problem, block: int, truth: Estimate, judged: Array) -> Table:
+    """One-hot seeds cannot see a backward pass that drops the seed's sign or sums badly. These can."""
+    seeds = problem.dense_seeds(block)
+    if problem.reverse:
+        weights, value, bar = seeds, truth.value, truth.bar
+    else:
+        weights, value, bar, judged = seeds[:, problem.blocks[block]], truth.value.T, truth.bar.T, judged.T
+        weights[:, ~judged.any(1)] = 0
+    value, bar = np.where(judged, value, 0), np.where(judged, bar, 0)
+    sums = Estimate(weights @ value, abs(weights) @ bar)
+    # Terms that cancel still leave their rounding errors.
+    terms = tolerance.scale_of(problem, Estimate(value, bar))
+    scale = np.maximum(tolerance.scale_of(problem, sums, 1), terms)
+    theoretical = problem.products(seeds)[:, problem.part(block)]
+    table = tolerance.tabulate(problem, block, seeds, theoretical, sums, scale)
+    table.judged &= (weights != 0).astype(float) @ ~judged == 0
+    table.judged &= np.isfinite(theoretical) | judged.all(0)
+    return table

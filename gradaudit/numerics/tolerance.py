@@ -1,0 +1,119 @@
+"""How far a correct kernel may be from the truth."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gradaudit.numerics.differences import MARGIN, Array, Estimate
+from gradaudit.numerics.problem import Problem
+from gradaudit.numerics.table import Table
+
+ROUNDINGS = 10  # rounding errors allowed, in units of eps times the largest entry
+SHAKE = 3  # how far inputs are moved to measure conditioning, in eps
+SLACK = 1.25  # a sampled range falls short of the true one
+
+
+def largest(values: Array, axis: int | None = None) -> Array:
+    """The largest finite magnitude, or 0."""
+    return np.max(abs(values), axis, where=np.isfinite(values), initial=0, keepdims=axis is not None)
+
+
+def scale_of(problem: Problem, truth: Estimate, axis: int | None = None) -> Array:
+    """The size that the largest entry certainly has, among those that the dtype can hold."""
+    certain = np.maximum(abs(truth.value) - MARGIN * truth.bar, 0)
+    return largest(np.where(certain < problem.huge, certain, 0), axis)
+
+
+def rounding(problem: Problem, scale: Array) -> Array:
+    return ROUNDINGS * np.maximum(problem.eps * scale, problem.tiny)
+
+
+def can_judge(problem: Problem, block: int, truth: Estimate, scale: Array) -> Array:
+    """Entries with a bar that is small beside the gradient, and a value that does not overflow the dtype."""
+    # Where the whole gradient is zero there is no scale, so the bar is held against the function's own size.
+    inputs = max(problem.oracle.magnitudes[problem.blocks[block]].max(initial=0), 1)
+    negligible = problem.oracle.eps**0.4 * max(float(largest(problem.oracle.y)), 1) / inputs
+    limit = np.where(scale > 0, np.maximum(scale / 4, rounding(problem, scale)), negligible)
+    return (MARGIN * truth.bar <= limit) & (abs(truth.value) < problem.huge / 2)
+
+
+def tabulate(
+    problem: Problem, block: int, seeds: Array, theoretical: Array, truth: Estimate, scale: Array | None = None
+) -> Table:
+    """A table with the tight, first-round tolerance."""
+    scale = np.broadcast_to(scale_of(problem, truth, 1) if scale is None else scale, (len(seeds), 1))
+    tolerance = rounding(problem, scale) + MARGIN * truth.bar
+    if problem.bound is not None:
+        tolerance = np.full(theoretical.shape, problem.bound)
+    judged = can_judge(problem, block, truth, scale)
+    return Table(block, seeds, theoretical, truth.value, tolerance, judged, scale)
+
+
+def widen(problem: Problem, table: Table, row: int, *, move_inputs: bool = True) -> None:
+    """Give the entries of a row that miss the tight tolerance what rounding can really explain.
+
+    The allowances cost calls, so they are measured only for as long as an entry still misses.
+    """
+    if problem.bound is not None:
+        return
+    error = abs(table.theoretical[row] - table.numerical[row])
+    tolerance, judged = table.tolerance[row], table.judged[row]
+    tight = tolerance.copy()
+    missing = judged & (error > tight) & np.isfinite(error)
+    if not missing.any():
+        return
+    for allowance in _allowances(problem, table.block, table.seeds[row], move_inputs):
+        np.fmax(tolerance, np.where(missing, allowance, 0), out=tolerance)
+        if not (missing & (error > tolerance)).any():
+            break
+    # An entry that rounding can move this far, such as one beside a kink, tells nothing.
+    if table.scale[row] > 0:
+        judged &= ~(missing & (error <= tolerance) & (tolerance > np.maximum(table.scale[row] / 2, 2 * tight)))
+
+
+def _allowances(problem: Problem, block: int, seed: Array, move_inputs: bool) -> Iterator[Array]:
+    """Ever better estimates of the error that rounding alone can cause in each entry."""
+    part, witness = problem.part(block), problem.witness().product
+    separate = witness is not problem.subject
+    y, x = float(largest(problem.oracle.y)), problem.oracle.magnitudes[problem.blocks[block]]
+    unit = ROUNDINGS * problem.eps * float(largest(seed))
+    # Terms that cancel leave noise. This cap keeps garbage and half-precision sums from passing as that.
+    cap = min(8 * unit, float(largest(seed)) / 8) * max(y / x.min(), 1)
+    # At least thousands of the oracle's ulps, so that a moved point does not land on a tie again.
+    size = max(SHAKE * problem.eps, min(2**14 * problem.oracle.eps, problem.oracle.eps**0.6)) * move_inputs
+
+    # The point itself is left out of both ranges: a bug at an exact zero or tie must not excuse itself.
+    conditioning, noise = _Range(), _Range()
+    for pair in range(12):
+        shift = problem.shake(size)
+        wobble = seed * problem.rng.uniform(-1.5, 1.5, seed.size) * problem.eps
+        for side in (1, -1):
+            point, shaken = problem.x + side * shift, seed + side * wobble
+            precise = witness(point, shaken)[part]
+            conditioning.add(precise)
+            if separate:
+                point, shaken = problem.round_point(point), problem.round_seed(shaken)
+                noise.add(problem.subject(point, shaken)[part] - witness(point, shaken)[part])
+        if pair in (1, 11):
+            yield np.fmax(SLACK * conditioning.width, np.minimum(2 * noise.width, cap))
+
+    if move_inputs:
+        # A backward pass that starts from the rounded output, as tanh's does, keeps the absolute error of the
+        # steep region where the function has gone flat.
+        steep = np.max([np.nan_to_num(abs(witness(problem.x * k, seed)[part]), posinf=0) for k in (0.5, 0.125, 0)], 0)
+        yield np.minimum(ROUNDINGS * problem.eps * steep, unit * y / max(x.max() / 8, 1))
+
+
+class _Range:
+    """The spread of the finite values seen in each entry."""
+
+    def __init__(self) -> None:
+        self._low = self._high = np.array(np.nan)
+
+    def add(self, values: Array) -> None:
+        values = np.where(np.isfinite(values), values, np.nan)
+        self._low, self._high = np.fmin(self._low, values), np.fmax(self._high, values)
+
+    @property
+    def width(self) -> Array:
+        return np.nan_to_num(self._high - self._low)
