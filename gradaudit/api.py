@@ -1,0 +1,148 @@
+"""The Python interface: audit one function on given inputs, in this process."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gradaudit import backends, dtypes, names, reach, trees
+from gradaudit.arguments import Args, Tensor
+from gradaudit.backends.base import Backend
+from gradaudit.checks import explain, jacobians
+from gradaudit.checks.call import Call
+from gradaudit.definition import dtype_name
+from gradaudit.errors import UsageError, unknown
+from gradaudit.result import Result
+
+
+def check(
+    fn: Callable[..., Any],
+    *inputs: Any,
+    dtype: Any = None,
+    mode: str = "reverse",
+    execution: str = "eager",
+    device: str = "cpu",
+    backend: str | None = None,
+    reference: Callable[..., Any] | None = None,
+    gradient: Callable[..., Any] | None = None,
+    wrt: int | str | Sequence[int | str] | None = None,
+    seed: int = 0,
+    tolerance: float | None = None,
+) -> Result:
+    """Judge the derivative of `fn` at `inputs`, and return the verdict with its evidence.
+
+    fn: a function, a Keras layer or a torch module. Trainable weights that it reaches are audited too.
+    inputs: arrays or tensors, also inside tuples, lists and dicts. Floats are rounded to `dtype` (by default they
+        keep their own); integers, booleans and everything else pass through.
+    backend: by default the framework of the inputs or of `fn`, and otherwise TensorFlow.
+    reference: the same function in numpy or in the framework.
+    gradient: the rule `gradient(dy, *inputs)` in numpy, for a gradient that is a convention.
+    wrt: the positions or names of the inputs and weights to differentiate; by default all.
+    tolerance: a plain bound on the error, in place of the derived one.
+
+    Raises ValueError for arguments that make no sense. Whatever `fn` raises becomes a verdict.
+    """
+    start = time.perf_counter()
+    mode, execution = names.canonical("mode", mode), names.canonical("execution", execution)
+    if mode == "rejects":
+        raise UsageError("mode 'rejects' needs an op definition, which declares the invalid inputs")
+    if mode == "value" and reference is None:
+        raise UsageError("mode 'value' needs reference=")
+    if tolerance is not None and not 0 <= tolerance < np.inf:
+        raise UsageError(f"the tolerance must be a finite number that is not negative, not {tolerance}")
+    with _bound(fn, inputs, dtype, backend, device, seed=seed, reference=reference, rule=gradient) as call:
+        if wrt is not None:
+            call = _restricted(call, wrt)
+        result = explain.check(call, mode, execution, tolerance)
+    result.op, result.backend, result.dtype = getattr(fn, "__name__", type(fn).__name__), call.backend.name, call.dtype
+    result.mode, result.execution, result.device, result.seed = mode, execution, call.device, seed
+    result.id = f"{result.op}/{call.dtype}/{mode}/{execution}/{seed}"
+    result.seconds = time.perf_counter() - start
+    return result
+
+
+def compute_gradient(
+    f: Callable[..., Any], x: Sequence[Any], delta: float | None = None
+) -> tuple[tuple[np.ndarray, ...], tuple[np.ndarray, ...]]:
+    """The theoretical and numerical Jacobians of `f`, laid out as by `tf.test.compute_gradient`.
+
+    Each is a tuple with one matrix for each entry of `x`: a row for each output element, and a column for each
+    input element. A complex element counts as two. The numerical side is computed in float64 where `f` allows.
+    `delta` fixes the step of plain central differences; without it, steps are chosen and extrapolated.
+    """
+    if not isinstance(x, list | tuple):
+        raise UsageError(f"x must be a list or tuple of the arguments of f, not {type(x).__name__}")
+    if delta is not None and not 0 < delta < np.inf:
+        raise UsageError(f"delta must be a positive number, not {delta}")
+    # As in TensorFlow, Python numbers and lists are float32 tensors.
+    arrays = [np.asarray(item, "float32") if _is_python_floats(item) else item for item in x]
+    with _bound(f, arrays, None, None, "cpu") as call:
+        return jacobians.compute(call, delta)
+
+
+@contextmanager
+def _bound(
+    fn: Callable[..., Any], inputs: Sequence[Any], dtype: Any, backend: str | None, device: str, **rest: Any
+) -> Iterator[Call]:
+    if not callable(fn):
+        raise UsageError(f"the first argument must be the function to audit, not {type(fn).__name__}")
+    dtype = dtype and names.canonical("dtype", dtype_name(dtype))
+    leaves = [leaf for _, leaf in trees.flatten(inputs)[0]]
+    name = names.canonical("backend", backend) if backend else backends.of_objects([*leaves, *reach.reached([fn])])
+    framework, device = backends.load(name or "tensorflow"), names.device(device)
+    with framework.session(device, tf32=False):
+        yield Call.bind(framework, fn, _arguments(framework, fn, inputs, dtype), dtype, device=device, **rest)
+
+
+def _is_python_floats(item: Any) -> bool:
+    leaves = [leaf for _, leaf in trees.flatten(item)[0]]
+    numbers = all(type(leaf) in (int, float, complex) for leaf in leaves) and not isinstance(item, dict)
+    return numbers and any(type(leaf) is not int for leaf in leaves)
+
+
+def _arguments(backend: Backend, fn: Callable[..., Any], inputs: Sequence[Any], dtype: str | None) -> Args:
+    """The inputs, with a `Tensor` in the place of each array."""
+    flattened = [backend.flatten(np.asarray(item) if _is_python_floats(item) else item) for item in inputs]
+    arrays = {
+        id(leaf): backend.array(leaf) if backend.is_tensor(leaf) else np.asarray(leaf)
+        for leaves, _ in flattened
+        for _, leaf in leaves
+        if backend.is_tensor(leaf) or isinstance(leaf, np.ndarray | np.generic)
+    }
+    # Real inputs become complex only if the function was given no complex input of its own.
+    promote = not any(map(np.iscomplexobj, arrays.values()))
+
+    def convert(name: str, leaf: Any) -> Any:
+        if id(leaf) not in arrays:
+            return leaf
+        values = np.asarray(arrays[id(leaf)])
+        kind = dtype if not dtype or promote else dtypes.like(dtype, values.dtype.name)
+        return Tensor.of(name, values, kind, origin=leaf if backend.is_variable(leaf) else None)
+
+    return Args(
+        *(
+            rebuild([convert(name + path, leaf) for path, leaf in leaves])
+            for name, (leaves, rebuild) in zip(reach.parameter_names(fn, len(inputs)), flattened, strict=True)
+        )
+    )
+
+
+def _restricted(call: Call, wrt: int | str | Sequence[int | str]) -> Call:
+    by_name = {tensor.name: tensor for tensor in call.inputs}
+    chosen = []
+    for item in [wrt] if isinstance(wrt, int | str) else wrt:
+        if isinstance(item, str):
+            if item not in by_name:
+                raise unknown("input", item, by_name)
+            chosen.append(by_name[item])
+            continue
+        count = len(call.args.args)
+        leaves = call.backend.flatten(call.args.args[item])[0] if -count <= item < count else []
+        found = [by_name[leaf.name] for _, leaf in leaves if isinstance(leaf, Tensor) and leaf.wrt]
+        if not found:
+            raise UsageError(f"wrt names position {item}, and there is no float input there")
+        chosen += found
+    return call.with_tensors(lambda tensor: replace(tensor, wrt=tensor in chosen))

@@ -1,0 +1,148 @@
+"""What the engine needs from a framework."""
+
+import random
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gradaudit import trees
+from gradaudit.errors import UsageError
+
+# A function from the framework's tensors to a list of them.
+Native = Callable[..., list[Any]]
+
+
+@dataclass
+class Weight:
+    name: str
+    variable: Any
+    trainable: bool
+
+
+class State:
+    """The layers, modules and generators that a call reaches. This base class stands for none."""
+
+    weights: Sequence[Weight] = ()
+    dtype: str | None = None  # the dtype that the layers compute in
+
+    def call(self, run: Callable[[], Any], values: list[Any], dtype: str, under_test: str) -> Any:
+        """`run()`, computing in `dtype` with `values` for the weights, and leaving the layers as they were."""
+        return run()
+
+    def rewind(self) -> None:
+        """Put random generators back where they were found."""
+
+
+class Backend(ABC):
+    name: str
+    # Whether a compiled execution wraps the whole derivative, or the target alone and differentiates through it.
+    compiles_derivatives = True
+
+    @contextmanager
+    def session(self, device: str, tf32: bool) -> Iterator[None]:
+        """Run on `device` and nowhere else, then put every global setting and seed back."""
+        self.require_device(device)
+        python_state, numpy_state = random.getstate(), np.random.get_state()
+        try:
+            with self._session(device, tf32):
+                yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+
+    def require_device(self, device: str) -> None:
+        kind, index = parse_device(device)
+        if device != "cpu" and index >= (count := self.devices(kind)):
+            raise UsageError(f"device {device} is not available: {self.name} sees {count or 'no'} {kind.upper()}")
+
+    def seed(self, seed: int) -> None:
+        """Seed the generators that weights are initialised from."""
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+
+    def pin(self, seed: int) -> None:
+        """Make the next call draw the same random numbers as every other call pinned to `seed`."""
+        self.seed(seed)
+
+    def flatten(self, tree: Any) -> tuple[list[tuple[str, Any]], trees.Rebuild]:
+        return trees.flatten(tree)
+
+    def copy(self, tensor: Any, strided: bool) -> Any:
+        """A differentiable copy that a function may write into; if `strided`, one that is not contiguous."""
+        return tensor
+
+    def is_variable(self, item: Any) -> bool:
+        """Whether a function might read this tensor from elsewhere instead of from its argument."""
+        return False
+
+    def state(self, reached: list[Any], warm_up: Callable[[], Any]) -> State:
+        """The state among the objects that a call reaches. `warm_up` makes the call, to build lazy layers."""
+        return State()
+
+    def traceable(self, target: Callable[..., Any]) -> Callable[..., Any]:
+        """The target, as the framework would prepare it for a compiled execution."""
+        return target
+
+    def each_unit(self, body: Native, shape: tuple[int, ...], dtype: str) -> list[np.ndarray] | None:
+        """`body` on every one-hot tensor of a shape, in a traced loop: for each result, a row for each call."""
+        return None
+
+    @abstractmethod
+    @contextmanager
+    def _session(self, device: str, tf32: bool) -> Iterator[None]: ...
+
+    @abstractmethod
+    def devices(self, kind: str) -> int:
+        """How many devices of a kind, "cpu" or "gpu", there are."""
+
+    @abstractmethod
+    def environment(self) -> dict[str, Any]:
+        """Versions and settings that can change a result."""
+
+    @abstractmethod
+    def tensor(self, array: np.ndarray) -> Any: ...
+
+    @abstractmethod
+    def array(self, tensor: Any) -> np.ndarray: ...
+
+    @abstractmethod
+    def is_tensor(self, item: Any) -> bool: ...
+
+    @abstractmethod
+    def dense(self, item: Any) -> Any:
+        """An output, which may be sparse or a plain number, as an ordinary tensor."""
+
+    @abstractmethod
+    def dtype(self, tensor: Any) -> str: ...
+
+    @abstractmethod
+    def device(self, tensor: Any) -> str:
+        """Where a tensor lives, as "cpu:0" or "gpu:1"."""
+
+    @abstractmethod
+    def zeros_like(self, tensor: Any) -> Any: ...
+
+    @abstractmethod
+    def pullback(self, function: Native, primals: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]]:
+        """From cotangents to gradients, with None for a missing one. Complex: cotangent times conj(f')."""
+
+    @abstractmethod
+    def pushforward(self, function: Native, primals: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
+        """The outputs' tangents, with None for a missing one."""
+
+    @abstractmethod
+    def compile(self, function: Native, execution: str) -> Native:
+        """`function` under an execution other than eager."""
+
+    @abstractmethod
+    def is_unsupported(self, error: Exception) -> bool:
+        """Whether the framework is saying that it lacks a kernel, a gradient or compiler support."""
+
+
+def parse_device(device: str) -> tuple[str, int]:
+    kind, _, index = device.partition(":")
+    return kind, int(index or 0)

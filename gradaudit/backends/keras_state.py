@@ -1,0 +1,93 @@
+"""Keras layers and TensorFlow generators as pure functions of their weights."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import keras
+import tensorflow as tf
+from tensorflow.python.ops import stateful_random_ops
+
+from gradaudit import dtypes
+from gradaudit.backends.base import State, Weight
+
+
+class KerasState(State):
+    def __init__(self, reached: list[Any], warm_up: Callable[[], Any]) -> None:
+        roots = [item for item in reached if isinstance(item, keras.Layer)]
+        if not all(layer.built for layer in roots):
+            # An unbuilt layer has no weights yet, and the audit would pass without looking at any.
+            with keras.StatelessScope():
+                warm_up()
+        self._layers = list({id(layer): layer for root in roots for layer in root._flatten_layers()}.values())
+        self._seeded = any(isinstance(item, keras.random.SeedGenerator) for item in reached)
+
+        weights = {id(item): (item.name, item) for item in reached if isinstance(item, keras.Variable)}
+        for root in roots:
+            for variable in root.weights:
+                # Keras numbers layers by how many the process has made, so a path differs from run to run.
+                owner = next(layer for layer in reversed(self._layers) if any(w is variable for w in layer.weights))
+                holders = [layer for layer in self._layers if layer.weights and type(layer) is type(owner)]
+                number = f"_{holders.index(owner)}" if len(holders) > 1 else ""
+                prefix = "" if self._layers == [owner] else f"{type(owner).__name__.lower()}{number}/"
+                weights[id(variable)] = (prefix + variable.name, variable)
+        trainable = {id(variable) for root in roots for variable in root.trainable_weights}
+        frozen = {id(variable) for root in roots for variable in root.weights} - trainable
+        self.weights = [
+            Weight(name, variable, variable.trainable and key not in frozen)
+            for key, (name, variable) in weights.items()
+            if dtypes.is_inexact(variable.dtype)
+        ]
+        computing = [layer for layer in self._layers if not isinstance(layer, keras.layers.InputLayer)]
+        kinds = [layer.compute_dtype for layer in computing if dtypes.is_inexact(layer.compute_dtype)]
+        self.dtype = dtypes.coarsest(kinds) if kinds else None
+
+        generators = [*reached, stateful_random_ops.global_generator]
+        generators += [value for layer in self._layers for value in vars(layer).values()]
+        self._generators = [(g, g.state.numpy()) for g in generators if isinstance(g, tf.random.Generator)]
+
+    def rewind(self) -> None:
+        for generator, state in self._generators:
+            generator.reset(state)
+
+    def call(self, run: Callable[[], Any], values: list[Any], dtype: str, under_test: str) -> Any:
+        if not (self._layers or self.weights or self._seeded):
+            return run()
+        with ExitStack() as undo:
+            if self.dtype and dtype != self.dtype:
+                for layer in self._layers:
+                    self._retype(layer, dtypes.real(dtype), dtypes.real(under_test), undo)
+            # Inside the scope nothing is written back, so moving averages stay put and dropout repeats its mask.
+            scope = keras.StatelessScope()
+            # Set directly: the constructor would cast the values to the variables' own dtype.
+            scope.state_mapping.update({id(w.variable): value for w, value in zip(self.weights, values, strict=True)})
+            for weight, value in zip(self.weights, values, strict=True):
+                _swap(weight.variable, "_dtype", value.dtype.name, undo)
+            with scope:
+                return run()
+
+    def _retype(self, layer: Any, dtype: str, under_test: str, undo: ExitStack) -> None:
+        _swap(layer, "_dtype_policy", keras.DTypePolicy(dtype), undo)
+        if isinstance(layer, keras.Function):
+            # A functional model casts its inputs to the dtypes that it was declared with.
+            for symbol in layer._inputs:
+                if dtypes.is_inexact(symbol.dtype):
+                    _swap(symbol, "_dtype", dtype, undo)
+        if isinstance(layer, keras.layers.Dropout) and dtype != under_test:
+            # One seed gives another mask in another dtype, so the oracle borrows the mask of the dtype under test.
+            drop = layer.call
+
+            def call(inputs: Any, training: bool = False) -> Any:
+                mask = drop(tf.ones_like(inputs, under_test), training=training)
+                return inputs * tf.cast(mask, inputs.dtype)
+
+            _swap(layer, "call", call, undo)
+
+
+def _swap(owner: Any, name: str, value: Any, undo: ExitStack) -> None:
+    attributes = vars(owner)
+    if name in attributes:
+        undo.callback(attributes.__setitem__, name, attributes[name])
+    else:
+        undo.callback(attributes.pop, name)
+    attributes[name] = value

@@ -1,0 +1,173 @@
+"""TensorFlow."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.python.util import _pywrap_util_port
+
+from gradaudit.backends.base import Backend, Native, State, parse_device
+from gradaudit.backends.keras_state import KerasState
+
+# The exception's type alone cannot tell a missing kernel from a broken one.
+_LACKS = re.compile(
+    "|".join(
+        [
+            r"not in (the )?list of allowed values",
+            r"was expected to be an? \w+ tensor but is",
+            r"that does not match expected type",
+            r"Could not find device for node",
+            r"No OpKernel was registered",
+            r"No registered '\w+' OpKernel",
+            r"Could not satisfy (explicit )?device specification",
+            r"requires tf\.\w+ or tf\.\w+",
+            r"gradient registry has no entry for",
+            r"No gradient defined for operation",
+            r"Gradient explicitly disabled",
+            r"Detected unsupported operations",
+            r"must be a compile-time constant",
+            r"(?i:unsupported|unhandled|unimplemented) (primitive |element |data ?)?d?type",
+            r"(?i:not (yet |currently )?(implemented|supported)|(currently )?only supports?\b|does not (yet )?support)",
+        ]
+    )
+)
+
+
+class TensorFlow(Backend):
+    name = "tensorflow"
+
+    @contextmanager
+    def _session(self, device: str, tf32: bool) -> Iterator[None]:
+        kind, index = parse_device(device)
+        with ExitStack() as undo:
+            # There is no public way to read the global seed, or to restore it without rewinding its stream.
+            eager = context.context()
+            stream = getattr(eager, "_rng", None)
+            undo.callback(vars(eager).update, _seed=eager._seed, _rng=stream)
+            if stream is not None:
+                undo.callback(stream.setstate, stream.getstate())
+            switches = tf.config.experimental
+            undo.callback(switches.enable_tensor_float_32_execution, switches.tensor_float_32_execution_enabled())
+            switches.enable_tensor_float_32_execution(tf32)
+            if device != "cpu":
+                undo.callback(tf.config.set_soft_device_placement, tf.config.get_soft_device_placement())
+                tf.config.set_soft_device_placement(False)
+            with tf.device(f"/{kind.upper()}:{index}"):
+                yield
+
+    def pin(self, seed: int) -> None:
+        super().pin(seed)
+        tf.random.set_seed(seed)
+
+    def devices(self, kind: str) -> int:
+        return len(tf.config.list_logical_devices(kind.upper()))
+
+    def environment(self) -> dict[str, Any]:
+        gpus = [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.list_physical_devices("GPU")]
+        return {
+            "version": tf.__version__,
+            "keras": keras.__version__,
+            "onednn": bool(_pywrap_util_port.IsMklEnabled()),
+            "xla_flags": os.environ.get("XLA_FLAGS", ""),
+            "gpus": [gpu.get("device_name", "unknown") for gpu in gpus],
+        }
+
+    def tensor(self, array: np.ndarray) -> Any:
+        return tf.constant(array)
+
+    def array(self, tensor: Any) -> np.ndarray:
+        # A view, where .numpy() would copy.
+        return tensor._numpy() if hasattr(tensor, "_numpy") else np.asarray(tensor.numpy())
+
+    def is_tensor(self, item: Any) -> bool:
+        return isinstance(item, tf.Tensor) or self.is_variable(item)
+
+    def is_variable(self, item: Any) -> bool:
+        return isinstance(item, tf.Variable | keras.Variable)
+
+    def dense(self, item: Any) -> Any:
+        if isinstance(item, tf.Tensor):
+            return item
+        if isinstance(item, tf.SparseTensor):
+            return item.values
+        return item.flat_values if isinstance(item, tf.RaggedTensor) else tf.convert_to_tensor(item)
+
+    def dtype(self, tensor: Any) -> str:
+        return tensor.dtype.name
+
+    def device(self, tensor: Any) -> str:
+        spec = tf.DeviceSpec.from_string(tensor.backing_device)
+        return f"{spec.device_type.lower()}:{spec.device_index}"
+
+    def zeros_like(self, tensor: Any) -> Any:
+        return tf.zeros_like(tensor)
+
+    def state(self, reached: list[Any], warm_up: Callable[[], Any]) -> State:
+        return KerasState(reached, warm_up)
+
+    def pullback(self, function: Native, primals: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]]:
+        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
+            tape.watch(list(primals))
+            outputs = function(*primals)
+        return lambda cotangents: self._all_dense(tape.gradient(outputs, list(primals), list(cotangents)))
+
+    def pushforward(self, function: Native, primals: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
+        with tf.autodiff.ForwardAccumulator(list(primals), list(tangents)) as accumulator:
+            outputs = function(*primals)
+        return self._all_dense(accumulator.jvp(outputs))
+
+    def compile(self, function: Native, execution: str) -> Native:
+        traced = None
+
+        def call(*tensors: Any) -> list[Any]:
+            nonlocal traced
+            if traced is None:
+                shapes = [[None] * t.shape.rank if execution == "dynamic" else t.shape for t in tensors]
+                specs = [tf.TensorSpec(shape, t.dtype) for shape, t in zip(shapes, tensors, strict=True)]
+                wrapped = tf.function(function, jit_compile=execution == "jit", autograph=False)
+                traced = wrapped.get_concrete_function(*specs)
+            return traced(*tensors)
+
+        return call
+
+    def traceable(self, target: Callable[..., Any]) -> Callable[..., Any]:
+        """As under the user's own tf.function, Python control flow on tensors becomes graph ops."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if tf.executing_eagerly():
+                return target(*args, **kwargs)
+            try:
+                return target(*args, **kwargs)
+            except tf.errors.OperatorNotAllowedInGraphError:
+                # Converting costs a tenth of a second, so it waits until it is needed.
+                return tf.autograph.to_graph(target)(*args, **kwargs)
+
+        return call
+
+    def each_unit(self, body: Native, shape: tuple[int, ...], dtype: str) -> list[np.ndarray]:
+        size = int(np.prod(shape))
+
+        def row(index: Any) -> list[Any]:
+            unit = tf.scatter_nd([[index]], tf.ones([1], dtype), [size])
+            return [tf.reshape(result, [-1]) for result in body(tf.reshape(unit, shape))]
+
+        # A loop and not a batch, because vectorising can swap the kernel for another.
+        traced = tf.function(row, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int32))
+        kinds = [result.dtype for result in traced.structured_outputs]
+        loop = tf.function(lambda: tf.map_fn(traced, tf.range(size), fn_output_signature=kinds), autograph=False)
+        return [self.array(matrix) for matrix in loop()]
+
+    def is_unsupported(self, error: Exception) -> bool:
+        return isinstance(error, NotImplementedError | tf.errors.UnimplementedError) or bool(_LACKS.search(str(error)))
+
+    def _all_dense(self, values: Sequence[Any]) -> list[Any]:
+        return [None if value is None else self.dense(value) for value in values]
+
+
+BACKEND = TensorFlow()

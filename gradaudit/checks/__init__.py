@@ -1,0 +1,1 @@
+"""The checks: a bound call goes in, and a result comes out."""

@@ -1,0 +1,90 @@
+"""A judgement in the user's terms: input names, indices and sentences."""
+
+import numpy as np
+
+from gradaudit.checks.derivative import Judgement
+from gradaudit.numerics.table import Spot
+from gradaudit.result import Entry, Result
+
+_DOUBTS = {
+    "staircase": (
+        "the function is a staircase in {name}, so its gradient is a convention that differences cannot check; "
+        "declare it with gradient="
+    ),
+    "too sensitive": "the gradient of {name} jumps within one rounding error of this point",
+    "too loose": "the tolerance would also accept a zero gradient for {name}",
+    "nothing judged": "nothing could be judged: there is no derivative at this point, or the oracle is too noisy",
+}
+
+
+def to_result(judgement: Judgement) -> Result:
+    outcome = judgement.outcome
+    result = Result(
+        verdict="pass", oracle=judgement.oracle, method=outcome.method, judged=outcome.judged, entries=outcome.entries
+    )
+    if spot := outcome.worst():
+        result.worst = entry_at(judgement, spot)
+        result.max_error, result.tolerance = float(spot.table.error[spot.at]), float(spot.table.tolerance[spot.at])
+
+    if judgement.caveat:
+        result.verdict, result.reason = "inconclusive", judgement.caveat
+    elif outcome.failure and result.worst:
+        result.verdict, result.reason = "fail", _failure(judgement, outcome.failure, result.worst)
+    elif outcome.doubts:
+        doubt, block = min(outcome.doubts, key=lambda pair: list(_DOUBTS).index(pair[0]))
+        result.verdict = "inconclusive"
+        result.reason = _DOUBTS[doubt].format(name=judgement.subject.inputs.slots[block].name)
+        if not judgement.subject.x.size:
+            result.reason = "nothing could be judged: the inputs are empty"
+    elif name := _ignored_variable(judgement):
+        result.verdict = "inconclusive"
+        result.reason = f"{name} is a variable, and the function ignores the argument passed in its place"
+    elif outcome.judged < outcome.entries:
+        left = outcome.entries - outcome.judged
+        result.reason = f"{left:,} of {outcome.entries:,} entries were not judged (a kink, or too much noise)"
+    return result
+
+
+def entry_at(judgement: Judgement, spot: Spot) -> Entry:
+    table, subject = spot.table, judgement.subject
+    slot, block = subject.inputs.slots[table.block], subject.inputs.blocks[table.block]
+    unit = int(table.seeds[spot.row].argmax()) if table.is_jacobian else None
+    if judgement.problem.reverse:
+        position, output = spot.column, unit
+    else:
+        position, output = None if unit is None else unit - block.start, spot.column
+    index, part = (None, None) if position is None else slot.locate(position)
+    entry = Entry(slot.name, index, float(table.theoretical[spot.at]), float(table.numerical[spot.at]))
+    parts = [f"{part} part of {slot.name}"] if part else []
+    if output is not None:
+        output_slot, entry.output_index, part = subject.outputs.locate(output)
+        entry.output = output_slot.name
+        parts += [f"{part} part of {output_slot.name}"] if part else []
+    entry.part = ", ".join(parts) or None
+    return entry
+
+
+def is_missing(judgement: Judgement, spot: Spot) -> bool:
+    """Whether the framework gave None for the derivative that this entry belongs to."""
+    subject = judgement.subject
+    if judgement.problem.reverse:
+        return spot.table.block in subject.missing
+    return subject.outputs.slots.index(subject.outputs.locate(spot.column)[0]) in subject.missing
+
+
+def _failure(judgement: Judgement, spot: Spot, entry: Entry) -> str:
+    theoretical, numerical = entry.formatted_values()
+    if is_missing(judgement, spot):
+        theoretical = "None"
+    truth = {"rule": "the rule gives", "reference gradient": "the reference gives"}.get(judgement.oracle, "numerical")
+    return f"{entry.location}: theoretical {theoretical}, {truth} {numerical}"
+
+
+def _ignored_variable(judgement: Judgement) -> str | None:
+    """A function that reads a variable directly has two all-zero Jacobians for its stand-in, which always agree."""
+    call = judgement.subject.call
+    for block, tensor in enumerate(call.inputs):
+        tables = [table for table in judgement.outcome.tables if table.block == block]
+        if call.backend.is_variable(tensor.origin) and not any(np.any(table.scale > 0) for table in tables):
+            return tensor.name
+    return None
