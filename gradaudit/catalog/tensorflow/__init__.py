@@ -1,0 +1,1 @@
+"""TensorFlow and Keras ops, a module for each family."""

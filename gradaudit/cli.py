@@ -1,0 +1,214 @@
+"""The command line. Commands import their work late, so that --help answers at once."""
+
+import io
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from gradaudit import __version__
+from gradaudit.errors import UsageError
+
+app = typer.Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Ops = Annotated[
+    list[str] | None,
+    Argument(metavar="[OP]...", help="A catalogue name or glob, FILE.py, FILE.py::NAME, FILE.toml or module:callable."),
+]
+Tag = Annotated[list[str] | None, Option("--tag", metavar="T", help="Only ops with this tag.")]
+Dtype = Annotated[
+    list[str] | None,
+    Option(
+        "--dtype", metavar="D,...", help="float16 bfloat16 float32 float64 complex64 complex128. Default: the op's."
+    ),
+]
+Mode = Annotated[
+    list[str] | None,
+    Option(
+        "--mode",
+        metavar="M,...",
+        help="value reverse forward reverse-reverse forward-reverse forward-forward rejects all. "
+        "Default: value and reverse.",
+    ),
+]
+Execution = Annotated[
+    list[str] | None, Option("--execution", metavar="E,...", help="eager (default) graph dynamic jit all.")
+]
+Device = Annotated[str | None, Option(metavar="DEV", help="cpu (default), gpu or gpu:N. Never falls back.")]
+Seed = Annotated[int | None, Option(metavar="S", help="The seed of all draws. Default: 0.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Pin a draw, also beyond its range.")]
+Shape = Annotated[list[str] | None, Option("--shape", metavar="4,8", help="One for each input of a module:callable.")]
+Framework = Annotated[
+    str | None, Option("--backend", metavar="B", help="tensorflow, torch or jax, if a module:callable hides it.")
+]
+Large = Annotated[bool | None, Option("--large/--no-large", help="Draw sizes around tile edges, such as 129 and 1025.")]
+Tolerance = Annotated[
+    float | None, Option(metavar="X", help="A plain bound on max error, in place of the derived one.")
+]
+Tf32 = Annotated[bool | None, Option("--tf32/--no-tf32", help="Let a GPU multiply float32 in TF32. Default: no.")]
+Timeout = Annotated[float | None, Option(metavar="SECONDS", help="For one case. Default: 300.")]
+InProcess = Annotated[bool, Option("--in-process", help="No workers and no timeout, for a debugger.")]
+Out = Annotated[list[Path] | None, Option(metavar="FILE", help="Write .csv, .json, .xml (JUnit), .html or .md.")]
+Format = Annotated[
+    str | None, Option("--format", metavar="F", help="What goes to stdout: table (default), csv or json.")
+]
+TableOrJson = Annotated[str | None, Option("--format", metavar="F", help="table (default) or json.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Show every case.")]
+Logs = Annotated[bool, Option("--logs", help="Show what the framework and your code print.")]
+
+
+@app.callback(invoke_without_command=True)
+def root(
+    context: typer.Context, version: Annotated[bool, Option("--version", help="Show the version.")] = False
+) -> None:
+    """Tells you whether your gradients are right. Try: gradaudit run lrn --dtype float16"""
+    if version or not context.invoked_subcommand:
+        print(f"gradaudit {__version__}" if version else context.get_help())
+        raise typer.Exit(0 if version else 2)
+
+
+@app.command()
+def run(
+    ops: Ops = None,
+    dtype: Dtype = None,
+    mode: Mode = None,
+    execution: Execution = None,
+    device: Device = None,
+    cases: Annotated[int | None, Option(metavar="N", help="For each op and dtype. Default: 20.")] = None,
+    seed: Seed = None,
+    pins: Set = None,
+    shape: Shape = None,
+    backend: Framework = None,
+    large: Large = None,
+    tag: Tag = None,
+    config: Annotated[Path | None, Option(metavar="FILE", help="Default: gradaudit.toml or pyproject.toml.")] = None,
+    tolerance: Tolerance = None,
+    tf32: Tf32 = None,
+    strict: Annotated[bool | None, Option("--strict/--no-strict", help="Exit 1 on any verdict but pass.")] = None,
+    jobs: Annotated[
+        int | None, Option("--jobs", "-j", metavar="N", help="Default: what cores and memory allow.")
+    ] = None,
+    timeout: Timeout = None,
+    in_process: InProcess = False,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
+    shard: Annotated[str | None, Option(metavar="I/N", help="Run only the Ith of N parts of the sweep.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the sweep that --out holds.")] = False,
+    out: Out = None,
+    form: Format = None,
+    verbose: Verbose = False,
+    logs: Logs = False,
+) -> int:
+    """Audit ops. With no OP and no config, those tagged core.
+
+    Exits 0 if there is no finding, 1 if there is one, and 2 if the audit could not be done.
+    """
+    from gradaudit.commands import common
+    from gradaudit.commands.run import run
+
+    settings = common.settings(
+        config, ops, tags=tag, dtypes=dtype, modes=mode, executions=execution, device=device, cases=cases, seed=seed,
+        set=pins, shapes=shape, backend=backend, large=large, tolerance=tolerance, tf32=tf32, strict=strict, jobs=jobs,
+        timeout=timeout, in_process=in_process, scheduler=scheduler, shard=shard, out=out, format=form,
+    )  # fmt: skip
+    return run(settings, resume=resume, verbose=verbose, logs=logs)
+
+
+@app.command("list")
+def list_ops(ops: Ops = None, tag: Tag = None, form: TableOrJson = None) -> int:
+    """List the ops in the catalogue or in a file."""
+    from gradaudit.commands.catalogue import list_ops
+    from gradaudit.settings import Settings
+
+    return list_ops(Settings().updated(ops=ops or (None if tag else ["*"]), tags=tag, format=form))
+
+
+@app.command()
+def replay(
+    source: Annotated[str, Argument(metavar="OP|RESULTS.json", help="An op as for run, or a results file.")],
+    dtype: Annotated[str | None, Option(metavar="D", help="The case's dtype.")] = None,
+    case: Annotated[int, Option(metavar="N", help="The case's number.")] = 0,
+    case_id: Annotated[str | None, Option("--id", metavar="ID", help="In a file. Default: the first failure.")] = None,
+    mode: Annotated[str, Option(metavar="M", help="The case's mode.")] = "reverse",
+    execution: Annotated[str, Option(metavar="E", help="The case's execution.")] = "eager",
+    device: Device = None,
+    seed: Seed = None,
+    pins: Set = None,
+    shape: Shape = None,
+    backend: Framework = None,
+    large: Large = None,
+    tolerance: Tolerance = None,
+    tf32: Tf32 = None,
+    save: Annotated[Path | None, Option(metavar="FILE.npz", help="Save the inputs and both Jacobians.")] = None,
+    timeout: Timeout = None,
+    in_process: InProcess = False,
+    form: Format = None,
+    logs: Logs = False,
+) -> int:
+    """Run one case again, exactly as it ran."""
+    from gradaudit.commands.replay import replay
+    from gradaudit.settings import Settings
+
+    settings = Settings().updated(
+        dtypes=dtype and [dtype], modes=[mode], executions=[execution], device=device, seed=seed, set=pins,
+        shapes=shape, backend=backend, large=large, tolerance=tolerance, tf32=tf32, timeout=timeout,
+        in_process=in_process, format=form,
+    )  # fmt: skip
+    return replay(source, settings, case, case_id, save, logs)
+
+
+@app.command()
+def report(
+    files: Annotated[list[Path], Argument(metavar="RESULTS.json...", help="One run, or the shards of one.")],
+    out: Out = None,
+    form: Format = None,
+    verbose: Verbose = False,
+) -> int:
+    """Show, merge or convert stored results."""
+    from gradaudit.commands.stored import report
+    from gradaudit.settings import Settings
+
+    return report(files, Settings().updated(out=out, format=form), form is not None, verbose)
+
+
+@app.command()
+def diff(
+    old: Annotated[Path, Argument(metavar="OLD.json")],
+    new: Annotated[Path, Argument(metavar="NEW.json")],
+    verbose: Verbose = False,
+) -> int:
+    """Compare two stored runs. Exits 1 on a regression."""
+    from gradaudit.commands.stored import diff
+
+    return diff(old, new, verbose)
+
+
+@app.command()
+def coverage(ops: Ops = None, tag: Tag = None, form: TableOrJson = None) -> int:
+    """Measure which of TensorFlow's gradient functions the ops run."""
+    from gradaudit.commands.catalogue import show_coverage
+    from gradaudit.settings import Settings
+
+    return show_coverage(Settings().updated(ops=ops or (None if tag else ["*"]), tags=tag, format=form))
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        sys.exit(app(prog_name="gradaudit", standalone_mode=False))
+    except UsageError as error:
+        message = str(error)
+    except typer.TyperException as error:
+        message = getattr(error, "format_message", error.__str__)()
+    from gradaudit.reports.summary import printable
+
+    print(f"error: {printable(message)}", file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,1 @@
+"""What each command does once its flags are parsed. Each returns an exit code."""

@@ -1,0 +1,85 @@
+"""gradaudit replay"""
+
+from dataclasses import replace
+from pathlib import Path
+
+from gradaudit import execute, gate, reports, saving
+from gradaudit.audit import Audit
+from gradaudit.case import Case
+from gradaudit.commands import common
+from gradaudit.errors import UsageError, unknown
+from gradaudit.reports import json, summary, terminal
+from gradaudit.result import Result, Run
+from gradaudit.runners.base import Lost
+from gradaudit.settings import Settings
+
+
+def replay(source: str, settings: Settings, number: int, case_id: str | None, save: Path | None, logs: bool) -> int:
+    if save:
+        reports.require_writable(save)
+    if source.lower().endswith(".json"):
+        stored = _stored_case(Path(source), case_id)
+        settings, number = _settings_of(stored, settings), stored.number
+    elif case_id:
+        raise UsageError("--id picks a case from a results file; for an op, use --dtype and --case")
+    if number < 0:
+        raise UsageError(f"--case must not be negative, not {number}")
+
+    audit = Audit(replace(settings, ops=settings.ops or (source,), cases=1, jobs=1), logs)
+    try:
+        with common.interruptible(), audit.started() as runner:
+            if len(audit.cases) != 1:
+                raise UsageError(
+                    f"replay runs one case, and this names {len(audit.cases)}; give one op and one --dtype"
+                )
+            case = replace(audit.cases[0], number=number)
+            answer = runner.call(saving.run if save else _run, case, settings.timeout)
+            result, arrays = (audit.recover(runner, case, answer), b"") if isinstance(answer, Lost) else answer
+    except common.Interrupted as signal:
+        return signal.code
+
+    if settings.format == "table":
+        terminal.show_result(common.console(), result)
+    else:
+        common.print_run(replace(audit.run(), results=[result], complete=True), settings.format, False)
+    if save and arrays:
+        reports.write_atomically(save, arrays)
+    if save:
+        note = f"Saved {save}." if arrays else f"{save} was not written, because the case did not finish."
+        common.console(stderr=True).print(terminal.text(note))
+    return gate.decide([result]).code
+
+
+def _run(case: Case) -> tuple[Result, bytes]:
+    return execute.run(case), b""
+
+
+def _stored_case(path: Path, case_id: str | None) -> Case:
+    run: Run = json.read(path)
+    by_id = {result.id: result for result in run.results}
+    if case_id and case_id not in by_id:
+        raise unknown(f"id in {path}:", case_id, list(by_id)[:2000])
+    chosen = [by_id[case_id]] if case_id else summary.problems(run.results) or [r for r in run.results if r.known]
+    if not chosen:
+        raise UsageError(f"{path} has no failure to replay; pick a case with --id")
+    if chosen[0].case is None:
+        raise UsageError(f"{path} does not say how {chosen[0].id} was made")
+    return chosen[0].case
+
+
+def _settings_of(case: Case, flags: Settings) -> Settings:
+    return replace(
+        flags,
+        ops=(case.source.spec,),
+        shapes=case.source.shapes,
+        backend=case.source.backend,
+        dtypes=(case.dtype,),
+        modes=(case.mode,),
+        executions=(case.execution,),
+        device=case.device,
+        seed=case.seed,
+        set={**case.pins, **flags.set},
+        large=case.large,
+        tolerance=case.tolerance,
+        tf32=case.tf32,
+    )

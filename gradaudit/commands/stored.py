@@ -1,0 +1,59 @@
+"""gradaudit report and gradaudit diff, which read stored results and import no framework."""
+
+from pathlib import Path
+
+from rich.text import Text
+
+from gradaudit import compare, reports
+from gradaudit.commands import common
+from gradaudit.errors import UsageError
+from gradaudit.reports import json, summary, terminal
+from gradaudit.result import Result
+from gradaudit.settings import Settings
+
+_LISTED = 30  # changes of each kind
+
+
+def report(files: list[Path], settings: Settings, print_too: bool, verbose: bool) -> int:
+    common.require_outputs(settings.out)
+    run = compare.merge([json.read(path) for path in files])
+    for path in settings.out:
+        reports.write(run, path)
+    if print_too or not settings.out:
+        common.print_run(run, settings.format, verbose)
+    else:
+        common.console(stderr=True).print(terminal.text(summary.closing_line(run)))
+    return 0
+
+
+def diff(old: Path, new: Path, verbose: bool) -> int:
+    changes = compare.diff(json.read(old), json.read(new))
+    if not changes.compared:
+        raise UsageError(f"{old} and {new} have no case in common; run both with the same ops and --seed")
+    console = common.console()
+    sections = [
+        ("New failures", "red", changes.new_failures),
+        ("Lost cases", "yellow", changes.lost),
+        ("Errors that grew", "yellow", changes.grown),
+        ("Fixed", "green", changes.fixed),
+    ]
+    for title, style, pairs in sections:
+        if pairs:
+            console.print(Text(f"{title}: {len(pairs):,}", f"bold {style}"))
+        for before, after in pairs if verbose else pairs[:_LISTED]:
+            latest = after or before
+            assert latest is not None
+            console.print(terminal.text(f"  {latest.id}: {_state(before)} -> {_state(after)}"))
+            if after and after.verdict != "pass":
+                console.print(terminal.text(f"    {after.reason}", "dim"))
+        if len(pairs) > _LISTED and not verbose:
+            console.print(f"  ... and {len(pairs) - _LISTED:,} more; -v lists them all")
+    outcome = "This is a regression" if changes.is_regression else "No regression"
+    console.print(Text(f"Compared {changes.compared:,} cases, and {changes.added:,} are new. {outcome}.", "bold"))
+    return int(changes.is_regression)
+
+
+def _state(result: Result | None) -> str:
+    if result is None:
+        return "absent"
+    return summary.status(result) + (f" ({summary.number(result.max_error)})" if result.max_error is not None else "")

@@ -1,0 +1,68 @@
+"""Several stored runs: what changed between two, and the shards of one put together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from gradaudit.errors import UsageError
+from gradaudit.result import FINDINGS, Result, Run
+
+_GROWTH = 4  # how many times larger an error must get to count
+_NOISE = 0.25  # below this share of its tolerance, an error moves with any change of kernel
+
+Pair = tuple[Result | None, Result | None]
+
+
+@dataclass
+class Changes:
+    new_failures: list[Pair] = field(default_factory=list)
+    lost: list[Pair] = field(default_factory=list)  # judged before, and now missing or not judged
+    grown: list[Pair] = field(default_factory=list)
+    fixed: list[Pair] = field(default_factory=list)
+    added: int = 0
+    compared: int = 0
+
+    @property
+    def is_regression(self) -> bool:
+        return bool(self.new_failures or self.lost or self.grown)
+
+
+def diff(old: Run, new: Run) -> Changes:
+    before, after = ({result.id: result for result in run.results} for run in (old, new))
+    changes = Changes(added=len(after.keys() - before.keys()), compared=len(after.keys() & before.keys()))
+    for key in before | after:
+        a, b = before.get(key), after.get(key)
+        if b and _is_broken(b) and not (a and _is_broken(a)):
+            if not b.known:
+                changes.new_failures.append((a, b))
+        elif a and b and _is_broken(a) and b.verdict == "pass":
+            changes.fixed.append((a, b))
+        elif a and a.verdict in ("pass", *FINDINGS) and (not b or b.verdict in ("inconclusive", "unsupported")):
+            changes.lost.append((a, b))
+        elif a and b and a.verdict == b.verdict == "pass" and _grew(a, b):
+            changes.grown.append((a, b))
+    return changes
+
+
+def _is_broken(result: Result) -> bool:
+    return result.verdict in (*FINDINGS, "error")
+
+
+def _grew(old: Result, new: Result) -> bool:
+    if old.max_error is None or new.max_error is None or old.draws != new.draws:
+        return False
+    return new.max_error > max(_GROWTH * old.max_error, _NOISE * (new.tolerance or 0))
+
+
+def merge(runs: Sequence[Run]) -> Run:
+    """One run from several. It is complete if each is, and no shard is missing."""
+    if len(runs) == 1:
+        return runs[0]
+    results: dict[str, Result] = {}
+    for result in (result for run in runs for result in run.results):
+        first = results.setdefault(result.id, result)
+        if (first.verdict, first.case) != (result.verdict, result.case):
+            raise UsageError(f"the files disagree about {result.id}; to compare two runs, use gradaudit diff")
+    shards = {tuple(shard) for run in runs if (shard := run.settings.get("shard"))}
+    whole = all((index, count) in shards for _, count in shards for index in range(1, count + 1))
+    complete = whole and all(run.complete for run in runs)
+    return Run(runs[0].environment, runs[0].settings | {"shard": None}, list(results.values()), complete)

@@ -1,0 +1,34 @@
+"""A row for each result."""
+
+import json
+from typing import Any
+
+import pandas as pd
+
+from gradaudit.reports.json import plain
+from gradaudit.result import Run
+
+_COLUMNS = (
+    *("id", "op", "backend", "dtype", "mode", "execution", "device", "seed", "shapes", "params", "planted"),
+    *("verdict", "reason", "max_error", "tolerance", "oracle", "method", "judged", "entries"),
+    *("seconds", "forward_seconds", "backward_seconds", "known"),
+)
+_WORST = ("input", "index", "output", "output_index", "theoretical", "numerical")
+
+
+def render(run: Run) -> str:
+    rows = [
+        [_cell(getattr(result, name)) for name in _COLUMNS]
+        + [_cell(getattr(result.worst, name, None)) for name in _WORST]
+        + [run.complete]
+        for result in run.results
+    ]
+    columns = [*_COLUMNS, *(f"worst_{name}" for name in _WORST), "complete"]
+    return pd.DataFrame(rows, columns=columns).to_csv(index=False, lineterminator="\n")
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, dict | list):
+        return json.dumps(plain(value), ensure_ascii=False)
+    # A spreadsheet would run these as formulas.
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

@@ -1,0 +1,52 @@
+"""One self-contained page. Results travel as data, and the page draws only what is in view."""
+
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment
+
+from gradaudit.reports import summary
+from gradaudit.reports.json import plain
+from gradaudit.result import Result, Run
+
+_MAX_HEAT_MAPS = 2000  # about 10 kB each
+
+
+def render(run: Run) -> str:
+    failures = [*summary.problems(run.results), *(result for result in run.results if result.known)]
+    pictured = {id(result) for result in failures[:_MAX_HEAT_MAPS]}
+    assets = files("gradaudit.reports") / "page"
+    template = Environment(autoescape=True).from_string((assets / "page.html").read_text(encoding="utf-8"))
+    return template.render(
+        closing_line=summary.closing_line(run),
+        environment=_flattened(run.environment),
+        results=[_record(result, id(result) in pictured) for result in run.results],
+        style=(assets / "page.css").read_text(encoding="utf-8"),
+        script=(assets / "page.js").read_text(encoding="utf-8"),
+    )
+
+
+def _flattened(environment: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: ", ".join(f"{key} {item}" for key, item in value.items() if item not in ("", []))
+        if isinstance(value, dict)
+        else value
+        for name, value in environment.items()
+    }
+
+
+def _record(result: Result, pictured: bool) -> list[Any]:
+    """Positional, to keep the page small. page.js names the positions."""
+    notes = [*summary.findings(result), ("known", result.known), ("oracle", result.oracle)]
+    diagnosis = result.diagnosis
+    for entry in diagnosis.entries if diagnosis else []:
+        notes.append(("entry", "{}: {}, should be {}".format(entry.location, *entry.formatted_values())))
+    return plain(
+        [
+            *(result.id, result.op, result.dtype, result.mode, result.execution, summary.status(result)),
+            *(result.max_error, result.tolerance, result.reason),
+            [note for note in notes if note[1]],
+            summary.replay_line(result),
+            diagnosis.heat_map if diagnosis and pictured else None,
+        ]
+    )

@@ -1,0 +1,37 @@
+"""What every runner offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal, Self, TypeVar
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+
+@dataclass
+class Lost:
+    """A task that gave no answer."""
+
+    verdict: Literal["crash", "timeout", "error"]
+    reason: str
+    seconds: float = 0.0
+
+
+class Runner(ABC):
+    @abstractmethod
+    def map(self, task: Callable[[In], Out], items: Iterable[In], timeout: float) -> Iterator[tuple[In, Out | Lost]]:
+        """Each item with its answer, in any order. A UsageError in a task is raised here."""
+
+    def call(self, task: Callable[[In], Out], item: In, timeout: float) -> Out | Lost:
+        return next(self.map(task, [item], timeout))[1]
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop at once, whatever is running."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

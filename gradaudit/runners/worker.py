@@ -1,0 +1,96 @@
+"""The inside of a worker process."""
+
+import faulthandler
+import importlib
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+
+from gradaudit.errors import UsageError, describe
+from gradaudit.runners.base import In, Lost, Out
+
+# Defaults that the user's own environment overrides. Frameworks read them once, at import.
+_ENVIRONMENT = {
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # several workers share a GPU
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "OMP_WAIT_POLICY": "PASSIVE",  # an idle thread that spins takes a core from another worker
+    "OPENBLAS_NUM_THREADS": "1",
+}
+
+
+def import_frameworks(frameworks: Iterable[str], logs: bool) -> None:
+    """Import without running an op: a process that has run one cannot be forked."""
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    if not logs:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # The start-up banner ignores every log level.
+    with nullcontext() if logs else _output_to(os.devnull):
+        for name in frameworks:
+            with suppress(Exception):  # reported when a task needs the framework
+                importlib.import_module(f"gradaudit.backends.{name}")
+
+
+def start(frameworks: list[str], logs: bool, folder: str, mirror: str | None) -> None:
+    # A Python handler cannot run while an op hangs, and the default action can.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _die_with_parent()
+    os.chdir(folder)
+    if mirror:
+        from gradaudit import imports
+
+        imports.mirror = Path(mirror)
+    import_frameworks(frameworks, logs)
+    faulthandler.enable(sys.stderr, all_threads=False)
+
+
+def perform(task: Callable[[In], Out], item: In, log: str) -> Out | Lost | UsageError:
+    """Return plain data only: a framework's exception would make the parent import that framework."""
+    with _output_to(log):
+        try:
+            return task(item)
+        except UsageError as error:
+            return UsageError(str(error))
+        except (Exception, SystemExit) as error:
+            return Lost("error", describe(error))
+
+
+@contextmanager
+def _output_to(path: str) -> Iterator[None]:
+    """Redirect file descriptors, since kernels write to them and not to sys.stderr."""
+    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
+    with open(path, "wb") as file:
+        for descriptor in saved:
+            os.dup2(file.fileno(), descriptor)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        for descriptor, original in saved.items():
+            os.dup2(original, descriptor)
+            os.close(original)
+
+
+def _die_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    if sys.platform == "linux":
+        import fcntl
+
+        # The kernel sends the signal when the parent's end closes, so this works even while an op holds the GIL.
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
+
+    def watch() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,89 @@
+"""gradaudit in a test suite."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+from gradaudit import api, catalog, execute, loading, plan
+from gradaudit.case import Case, Source
+from gradaudit.definition import Op
+from gradaudit.errors import UsageError
+from gradaudit.reports import summary
+from gradaudit.result import Result
+from gradaudit.selection import Selected, select
+from gradaudit.settings import Settings
+
+
+def assert_gradients(fn: Callable[..., Any], *inputs: Any, allow_inconclusive: bool = False, **options: Any) -> Result:
+    """Raise AssertionError, with the diagnosis, unless `gradaudit.check` with these arguments passes.
+
+    An inconclusive result raises too, unless `allow_inconclusive` is set.
+    """
+    __tracebackhide__ = True
+    return _require_pass(api.check(fn, *inputs, **options), allow_inconclusive)
+
+
+@dataclass(frozen=True)
+class _TestCase:
+    _op: Op
+    _case: Case
+
+    def run(self) -> Result:
+        """The case's result, whatever its verdict."""
+        return execute.run(self._case, self._op)
+
+    def assert_passes(self, allow_inconclusive: bool = False) -> Result:
+        """As `assert_gradients`, but what the framework does not support is skipped."""
+        __tracebackhide__ = True
+        import pytest
+
+        result = self.run()
+        if result.verdict == "unsupported":
+            pytest.skip(result.reason)
+        return _require_pass(result, allow_inconclusive)
+
+
+def parametrize(
+    *ops: Any,
+    dtypes: Iterable[str] | str | None = None,
+    modes: Iterable[str] | str | None = None,
+    executions: Iterable[str] | str | None = None,
+    cases: int = 5,
+    seed: int = 0,
+    device: str = "cpu",
+) -> Any:
+    """A pytest mark that gives a test one `case` argument for each case of `ops`. Call `case.assert_passes()`.
+
+    Each of `ops` is a definition, a module of them, or anything that `gradaudit run` takes.
+    """
+    import pytest
+
+    lists = {"dtypes": dtypes, "modes": modes, "executions": executions}
+    settings = Settings().updated(
+        cases=cases, seed=seed, device=device, **{key: [v] if isinstance(v, str) else v for key, v in lists.items()}
+    )
+    found = [pair for item in ops for pair in _definitions(item)]
+    tests = [_TestCase(op, case) for op, selected in found for case in plan.cases([selected], settings)]
+    if not tests:
+        raise UsageError("parametrize was given no op")
+    return pytest.mark.parametrize("case", tests, ids=[test._case.id for test in tests])
+
+
+def _definitions(item: Any) -> list[tuple[Op, Selected]]:
+    if isinstance(item, ModuleType):
+        return [pair for op in catalog.collect(item).values() for pair in _definitions(op)]
+    if isinstance(item, Op):
+        code = getattr(item.sampler, "__code__", None)
+        source = Source(f"{code.co_filename}::{item.name}" if code else item.name)
+        return [(item, Selected(item.name, source, loading.backend_of(item), item.dtypes, item.modes, item.tags, True))]
+    return [(loading.find(selected.source), selected) for selected in select(Settings(ops=(str(item),)))]
+
+
+def _require_pass(result: Result, allow_inconclusive: bool) -> Result:
+    __tracebackhide__ = True
+    if result.verdict == "pass" or (allow_inconclusive and result.verdict == "inconclusive"):
+        return result
+    raise AssertionError(
+        f"{result.verdict}: {result.op} in {result.dtype}, {result.mode} mode\n{summary.details(result)}"
+    )
