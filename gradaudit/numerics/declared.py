@@ -7,15 +7,16 @@ import numpy as np
 from gradaudit.numerics import tolerance
 from gradaudit.numerics.differences import Estimate
 from gradaudit.numerics.problem import Problem, Product, Witness, one_hot
-from gradaudit.numerics.table import Outcome, Spot
+from gradaudit.numerics.table import Outcome, Spot, Table
 
 _SAMPLED_OUTPUTS = 32
+_KINKS_EXAMINED = 32
 
 
 def against_rule(problem: Problem, rule: Product) -> Outcome:
     """`rule` is a reverse-mode product. It holds at kinks too: fixing the value there is what it is for."""
     if problem.reverse:
-        return _compare(problem, rule, move_inputs=False)
+        return _compare(problem, rule, spare_kinks=False)
     # A forward product needs the rule's rows, one call each.
     rows = np.arange(problem.outputs)
     if not problem.is_small:
@@ -27,15 +28,15 @@ def against_rule(problem: Problem, rule: Product) -> Outcome:
         product[rows] = matrix @ tangent
         return product
 
-    return _compare(problem, forward, move_inputs=False)
+    return _compare(problem, forward, spare_kinks=False)
 
 
 def against_reference(problem: Problem, reference: Product) -> Outcome:
     """Two right implementations may differ at a kink, so entries that jump nearby are left out."""
-    return _compare(problem, reference, move_inputs=True)
+    return _compare(problem, reference, spare_kinks=True)
 
 
-def _compare(problem: Problem, truth: Product, move_inputs: bool) -> Outcome:
+def _compare(problem: Problem, truth: Product, spare_kinks: bool) -> Outcome:
     problem = replace(problem, find_witness=lambda: Witness(truth, 0))
     outcome = Outcome("jacobian" if problem.is_small else "probe", 0)
     for block, where in enumerate(problem.blocks):
@@ -53,17 +54,27 @@ def _compare(problem: Problem, truth: Product, move_inputs: bool) -> Outcome:
             if seeds is seed_sets[0]:
                 counted = table.judged if table.is_jacobian else table.judged[0]
                 outcome.entries, outcome.judged = outcome.entries + counted.size, outcome.judged + int(counted.sum())
-            if move_inputs:
+            if spare_kinks:
                 table.judged &= np.isfinite(got)  # the differences have ruled on those
-            for row in np.argsort(-table.error.max(1, initial=0)):
-                if outcome.failure or not table.wrong[row].any():
-                    continue
-                tolerance.widen(problem, table, row, move_inputs=move_inputs)
-                if (wrong := table.wrong[row]).any():
-                    outcome.failure = Spot(table, int(row), int(np.where(wrong, table.error[row], 0).argmax()))
+            outcome.failure = outcome.failure or _first_failure(problem, table, spare_kinks)
         if outcome.failure:
             return outcome
         outcome.doubt_if_loose(block, bool((table.scale > tolerance.ROUNDINGS * problem.tiny).any()))
     if not outcome.judged:
         outcome.doubts.append(("nothing judged", 0))
     return outcome
+
+
+def _first_failure(problem: Problem, table: Table, spare_kinks: bool) -> Spot | None:
+    attempts = 0
+    for row in np.argsort(-table.error.max(1, initial=0)).tolist():
+        if table.wrong[row].any():
+            tolerance.widen(problem, table, row, move_inputs=spare_kinks)
+        while (wrong := table.wrong[row]).any():
+            column = int(np.where(wrong, table.error[row], 0).argmax())
+            direction, weights = problem.line(table.block, table.seeds[row], column)
+            if not spare_kinks or np.isfinite(problem.oracle.careful(direction, weights=weights).bar).all():
+                return Spot(table, row, column)
+            attempts += 1
+            table.judged[row, column if attempts < _KINKS_EXAMINED else wrong] = False
+    return None

@@ -8,5 +8,6 @@ from gradaudit.runners import worker
 
 worker.import_frameworks(os.environ.get("GRADAUDIT_PRELOAD", "").split(), bool(os.environ.get("GRADAUDIT_LOGS")))
 importlib.import_module("gradaudit.audit")
+importlib.import_module("gradaudit.catalog").ops()
 # Otherwise each worker's garbage collector walks, and so copies, everything that the imports made.
 gc.freeze()
