@@ -77,8 +77,8 @@ def compute_gradient(
         raise UsageError(f"x must be a list or tuple of the arguments of f, not {type(x).__name__}")
     if delta is not None and not 0 < delta < np.inf:
         raise UsageError(f"delta must be a positive number, not {delta}")
-    # As in TensorFlow, Python numbers and lists are float32 tensors.
-    arrays = [np.asarray(item, "float32") if _is_python_floats(item) else item for item in x]
+    # As in TensorFlow, Python floats are float32.
+    arrays = [_from_python(item, "float32") for item in x]
     with _bound(f, arrays, None, None, "cpu") as call:
         return jacobians.compute(call, delta)
 
@@ -97,15 +97,20 @@ def _bound(
         yield Call.bind(framework, fn, _arguments(framework, fn, inputs, dtype), dtype, device=device, **rest)
 
 
-def _is_python_floats(item: Any) -> bool:
-    leaves = [leaf for _, leaf in trees.flatten(item)[0]]
-    numbers = all(type(leaf) in (int, float, complex) for leaf in leaves) and not isinstance(item, dict)
-    return numbers and any(type(leaf) is not int for leaf in leaves)
+def _from_python(item: Any, dtype: str) -> Any:
+    """A Python number or list of them as an array, unless all are integers. Anything else stays as it is."""
+    kinds = {type(leaf) for _, leaf in trees.flatten(item)[0]}
+    if isinstance(item, dict) or not kinds <= {int, float, complex} or kinds <= {int}:
+        return item
+    return np.asarray(item, complex if complex in kinds else dtype)
 
 
 def _arguments(backend: Backend, fn: Callable[..., Any], inputs: Sequence[Any], dtype: str | None) -> Args:
     """The inputs, with a `Tensor` in the place of each array."""
-    flattened = [backend.flatten(np.asarray(item) if _is_python_floats(item) else item) for item in inputs]
+    if not any(hasattr(leaf, "shape") for _, leaf in backend.flatten(inputs)[0]):
+        # Beside a tensor, a Python float is an option such as a rate. With no tensor at all, it is the input.
+        inputs = [_from_python(item, "float64") for item in inputs]
+    flattened = [backend.flatten(item) for item in inputs]
     arrays = {
         id(leaf): backend.array(leaf) if backend.is_tensor(leaf) else np.asarray(leaf)
         for leaves, _ in flattened

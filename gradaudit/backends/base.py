@@ -1,6 +1,7 @@
 """What the engine needs from a framework."""
 
 import random
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ class State:
 
     weights: Sequence[Weight] = ()
     dtype: str | None = None  # the dtype that the layers compute in
+    generators: Sequence[tuple[Any, Any]] = ()  # each with the state that it was found in
 
     def call(self, run: Callable[[], Any], values: list[Any], dtype: str, under_test: str) -> Any:
         """`run()`, computing in `dtype` with `values` for the weights, and leaving the layers as they were."""
@@ -39,8 +41,6 @@ class State:
 
 class Backend(ABC):
     name: str
-    # Whether a compiled execution wraps the whole derivative, or the target alone and differentiates through it.
-    compiles_derivatives = True
 
     @contextmanager
     def session(self, device: str, tf32: bool) -> Iterator[None]:
@@ -71,6 +71,10 @@ class Backend(ABC):
     def flatten(self, tree: Any) -> tuple[list[tuple[str, Any]], trees.Rebuild]:
         return trees.flatten(tree)
 
+    def run(self, function: Native, tensors: list[Any], double: bool) -> list[Any]:
+        """Call a function. `double` says whether any of its tensors is in double precision."""
+        return function(*tensors)
+
     def copy(self, tensor: Any, strided: bool) -> Any:
         """A differentiable copy that a function may write into; if `strided`, one that is not contiguous."""
         return tensor
@@ -83,7 +87,7 @@ class Backend(ABC):
         """The state among the objects that a call reaches. `warm_up` makes the call, to build lazy layers."""
         return State()
 
-    def traceable(self, target: Callable[..., Any]) -> Callable[..., Any]:
+    def traceable(self, target: Callable[..., Any], execution: str) -> Callable[..., Any]:
         """The target, as the framework would prepare it for a compiled execution."""
         return target
 
@@ -131,8 +135,8 @@ class Backend(ABC):
         """From cotangents to gradients, with None for a missing one. Complex: cotangent times conj(f')."""
 
     @abstractmethod
-    def pushforward(self, function: Native, primals: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
-        """The outputs' tangents, with None for a missing one."""
+    def pushforward(self, function: Native, primals: Sequence[Any], tangents: Sequence[Any], nested: bool) -> list[Any]:
+        """The outputs' tangents, with None for a missing one. `nested`: this is one of two forward passes."""
 
     @abstractmethod
     def compile(self, function: Native, execution: str) -> Native:
@@ -141,6 +145,10 @@ class Backend(ABC):
     @abstractmethod
     def is_unsupported(self, error: Exception) -> bool:
         """Whether the framework is saying that it lacks a kernel, a gradient or compiler support."""
+
+
+def any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns))
 
 
 def parse_device(device: str) -> tuple[str, int]:

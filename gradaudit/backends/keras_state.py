@@ -44,10 +44,10 @@ class KerasState(State):
 
         generators = [*reached, stateful_random_ops.global_generator]
         generators += [value for layer in self._layers for value in vars(layer).values()]
-        self._generators = [(g, g.state.numpy()) for g in generators if isinstance(g, tf.random.Generator)]
+        self.generators = [(g, g.state.numpy()) for g in generators if isinstance(g, tf.random.Generator)]
 
     def rewind(self) -> None:
-        for generator, state in self._generators:
+        for generator, state in self.generators:
             generator.reset(state)
 
     def call(self, run: Callable[[], Any], values: list[Any], dtype: str, under_test: str) -> Any:

@@ -1,7 +1,6 @@
 """TensorFlow."""
 
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,30 +11,26 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.util import _pywrap_util_port
 
-from gradaudit.backends.base import Backend, Native, State, parse_device
+from gradaudit.backends.base import Backend, Native, State, any_of, parse_device
 from gradaudit.backends.keras_state import KerasState
 
 # The exception's type alone cannot tell a missing kernel from a broken one.
-_LACKS = re.compile(
-    "|".join(
-        [
-            r"not in (the )?list of allowed values",
-            r"was expected to be an? \w+ tensor but is",
-            r"that does not match expected type",
-            r"Could not find device for node",
-            r"No OpKernel was registered",
-            r"No registered '\w+' OpKernel",
-            r"Could not satisfy (explicit )?device specification",
-            r"requires tf\.\w+ or tf\.\w+",
-            r"gradient registry has no entry for",
-            r"No gradient defined for operation",
-            r"Gradient explicitly disabled",
-            r"Detected unsupported operations",
-            r"must be a compile-time constant",
-            r"(?i:unsupported|unhandled|unimplemented) (primitive |element |data ?)?d?type",
-            r"(?i:not (yet |currently )?(implemented|supported)|(currently )?only supports?\b|does not (yet )?support)",
-        ]
-    )
+_LACKS = any_of(
+    r"not in (the )?list of allowed values",
+    r"was expected to be an? \w+ tensor but is",
+    r"that does not match expected type",
+    r"Could not find device for node",
+    r"No OpKernel was registered",
+    r"No registered '\w+' OpKernel",
+    r"Could not satisfy (explicit )?device specification",
+    r"requires tf\.\w+ or tf\.\w+",
+    r"gradient registry has no entry for",
+    r"No gradient defined for operation",
+    r"Gradient explicitly disabled",
+    r"Detected unsupported operations",
+    r"must be a compile-time constant",
+    r"(?i:unsupported|unhandled|unimplemented) (primitive |element |data ?)?d?type",
+    r"(?i:not (yet |currently )?(implemented|supported)|(currently )?only supports?\b|do(es)? not (yet )?support)",
 )
 
 
@@ -117,7 +112,7 @@ class TensorFlow(Backend):
             outputs = function(*primals)
         return lambda cotangents: self._all_dense(tape.gradient(outputs, list(primals), list(cotangents)))
 
-    def pushforward(self, function: Native, primals: Sequence[Any], tangents: Sequence[Any]) -> list[Any]:
+    def pushforward(self, function: Native, primals: Sequence[Any], tangents: Sequence[Any], nested: bool) -> list[Any]:
         with tf.autodiff.ForwardAccumulator(list(primals), list(tangents)) as accumulator:
             outputs = function(*primals)
         return self._all_dense(accumulator.jvp(outputs))
@@ -136,7 +131,7 @@ class TensorFlow(Backend):
 
         return call
 
-    def traceable(self, target: Callable[..., Any]) -> Callable[..., Any]:
+    def traceable(self, target: Callable[..., Any], execution: str) -> Callable[..., Any]:
         """As under the user's own tf.function, Python control flow on tensors becomes graph ops."""
 
         def call(*args: Any, **kwargs: Any) -> Any:

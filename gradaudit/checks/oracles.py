@@ -42,7 +42,7 @@ class Oracles:
             yield self._from_program("float64", program)
         if self._reference and self._reference.shapes == [slot.shape for slot in subject.outputs.slots]:
             oracle = self._oracle("reference", self._reference.value, self._reference.eps, None)
-            if not oracle.disagreement:
+            if not oracle.disagreement and self._agrees_nearby(self._reference.value):
                 yield oracle
         # A compiler has its own kernels and its own random stream.
         for execution, precision in dict.fromkeys([(subject.execution, "float64"), ("eager", "float32")]):
@@ -70,6 +70,14 @@ class Oracles:
                 continue
             return Witness(self._product(program, reverse), program.limits.eps)
         return None
+
+    def _agrees_nearby(self, value: Callable[..., np.ndarray]) -> bool:
+        """Two different functions can meet at one point, as many do at zero."""
+        subject = self._subject
+        x = subject.inputs.round(subject.x + self._magnitudes * np.random.default_rng(0).uniform(0, 0.25, subject.x.size))
+        got, truth = or_nan(subject.value, subject.y.size)(x), or_nan(value, subject.y.size)
+        want = truth(x)
+        return not values.disagreement(np.where(np.isfinite(want), got, np.nan), want, truth, x, subject.limits.eps)
 
     def _product(self, program: Program, reverse: bool) -> Callable[..., np.ndarray]:
         def product(x: np.ndarray, seed: np.ndarray) -> np.ndarray:

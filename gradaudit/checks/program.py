@@ -35,11 +35,14 @@ class Program:
         output_names: list[str],
         execution: str,
         under_test: bool,
+        nested: bool = False,
     ) -> None:
         self.call, self.backend = call, call.backend
         self.native, self.inputs, self.x = native, inputs, x
         self.execution, self.under_test = execution, under_test
         self._output_names = output_names  # filled in by the first call
+        self._nested = nested  # it is a forward pass itself
+        self._double = any(dtypes.real(slot.dtype) == "float64" for slot in inputs.slots)
         self.missing: set[int] = set()  # slots whose derivative came back as None
         self.seconds: dict[str, float] = {}  # the fastest call of each kind
 
@@ -58,20 +61,16 @@ class Program:
         strided = under_test and call.seed % 2 == 1
         function = target or call.target
         if execution != "eager":
-            function = backend.traceable(function)
+            function = backend.traceable(function, execution)
         constants = [
             None if tensor.wrt else backend.tensor(array)
             for tensor, array in zip(call.tensors, call.arrays(precision), strict=True)
         ]
         names: list[str] = []
 
-        def invoke(*values: Any) -> Any:
-            return call.invoke(function, list(values), precision)
-
-        run = invoke if backend.compiles_derivatives or execution == "eager" else backend.compile(invoke, execution)
-
         def native(*inputs: Any) -> list[Any]:
-            returned = run(*(backend.copy(value, strided) for value in call.merge(constants, inputs)))
+            values = [backend.copy(value, strided) for value in call.merge(constants, inputs)]
+            returned = call.invoke(function, values, precision)
             leaves = [(path, backend.dense(leaf)) for path, leaf in backend.flatten(returned)[0] if leaf is not None]
             kept = [(path, leaf) for path, leaf in leaves if keep_integers or dtypes.is_inexact(backend.dtype(leaf))]
             names[:] = [f"y{path}" for path, _ in kept]
@@ -96,11 +95,11 @@ class Program:
             zeros = self.tensors(self.outputs, np.zeros(self.outputs.size))
 
             def native(*tensors: Any) -> list[Any]:
-                pushed = backend.pushforward(self.native, tensors, tangents)
+                pushed = backend.pushforward(self.native, tensors, tangents, True)
                 return [zero if tangent is None else tangent for tangent, zero in zip(pushed, zeros, strict=True)]
 
         names = [f"d{slot.name}" for slot in (self.inputs if reverse else self.outputs).slots]
-        return Program(self.call, native, inputs, x, names, self.execution, self.under_test)
+        return Program(self.call, native, inputs, x, names, self.execution, self.under_test, not reverse)
 
     @cached_property
     def _first(self) -> tuple[Layout, np.ndarray]:
@@ -139,15 +138,11 @@ class Program:
         seeds = self.tensors(source, seed)
         if self.under_test and self.call.seed % 2 == 1:
             seeds = [self.backend.copy(tensor, True) for tensor in seeds]
-        if reverse and x is self.x and self._is_eager:
+        if reverse and x is self.x and self.execution == "eager":
             arrays = self._run("backward", lambda *cotangents: self._recorded(cotangents), seeds)
         else:
             arrays = self._run("backward", self._vjp if reverse else self._jvp, self.tensors(self.inputs, x) + seeds)
         return result.pack([self._checked(i, slot, arrays[i], reverse) for i, slot in enumerate(result.slots)])
-
-    @property
-    def _is_eager(self) -> bool:
-        return self.execution == "eager" or not self.backend.compiles_derivatives
 
     @cached_property
     def _recorded(self) -> Callable[[Sequence[Any]], list[Any]]:
@@ -166,10 +161,12 @@ class Program:
     @cached_property
     def _jvp(self) -> Native:
         count = len(self.inputs.slots)
-        return self._compiled(lambda *both: self.backend.pushforward(self.native, both[:count], both[count:]))
+        return self._compiled(
+            lambda *both: self.backend.pushforward(self.native, both[:count], both[count:], self._nested)
+        )
 
     def _compiled(self, function: Native) -> Native:
-        return function if self._is_eager else self.backend.compile(function, self.execution)
+        return function if self.execution == "eager" else self.backend.compile(function, self.execution)
 
     def tensors(self, layout: Layout, vector: np.ndarray) -> list[Any]:
         return [self.backend.tensor(array) for array in layout.unpack(vector)]
@@ -177,7 +174,7 @@ class Program:
     def _run(self, kind: str, function: Native, tensors: list[Any]) -> list[Any]:
         self.call.prepare()
         start = time.perf_counter()
-        results = function(*tensors)
+        results = self.backend.run(function, tensors, self._double)
         arrays = [None if result is None else self.backend.array(result) for result in results]
         if self.under_test:
             self.seconds[kind] = min(time.perf_counter() - start, self.seconds.get(kind, np.inf))

@@ -76,5 +76,6 @@ def _first_failure(problem: Problem, table: Table, spare_kinks: bool) -> Spot | 
             if not spare_kinks or np.isfinite(problem.oracle.careful(direction, weights=weights).bar).all():
                 return Spot(table, row, column)
             attempts += 1
-            table.judged[row, column if attempts < _KINKS_EXAMINED else wrong] = False
+            table.judged[:, column] = False
+            table.judged[row] &= ~wrong | (attempts < _KINKS_EXAMINED)
     return None

@@ -116,7 +116,7 @@ class Differences:
         for start in range(0, size.size, _CHUNK):
             part = slice(start, start + _CHUNK)
             windows = self._windows(plus[:, part], minus[:, part], steps[:, None], size[part], reach)
-            best.value[part], best.bar[part] = _choose(*windows, steps[2:, None], hints[part])
+            best.value[part], best.bar[part] = _choose(*windows, steps[2:, None], hints[part], size[part], self.eps)
         return best
 
     def _quick_steps(self) -> Array:
@@ -167,7 +167,7 @@ def _extrapolate(series: Array, order: int) -> Array:
     return series[1:] + (series[1:] - series[:-1]) / (_RATIO**order - 1)
 
 
-def _choose(value: Array, bar: Array, gap: Array, steps: Array, hint: Array) -> Estimate:
+def _choose(value: Array, bar: Array, gap: Array, steps: Array, hint: Array, size: Array, eps: float) -> Estimate:
     """The best window for each output. Windows run from coarse to fine along the first axis."""
     # Noise seen at a fine step is there at every coarser one, even where luck hides it.
     bar = np.maximum.accumulate((bar * steps)[::-1])[::-1] / steps
@@ -184,4 +184,8 @@ def _choose(value: Array, bar: Array, gap: Array, steps: Array, hint: Array) -> 
     steady = abs(np.diff(gap, axis=0)) < 0.02 * abs(gap[1:])
     finest_bar = np.minimum.accumulate(bar[::-1])[::-1]
     kink = (steady[1:] & steady[:-1] & (finest_bar[2:] > abs(gap[2:]) / 8)).any(0)
-    return Estimate(value[chosen, outputs], np.where(kink, np.inf, bar[chosen, outputs]))
+    # Sides that stay as far apart at the finest steps are a jump, however straight the line looks from afar.
+    before, last = (gap * steps)[-2:]
+    jump = (abs(last - before) < 0.02 * abs(last)) & (abs(last) > eps**0.4 * steps[0] * abs(value[0]))
+    jump &= abs(last) > eps**0.5 * np.maximum(size, eps**0.5)
+    return Estimate(value[chosen, outputs], np.where(kink | jump, np.inf, bar[chosen, outputs]))

@@ -13,6 +13,8 @@ def judge(problem: Problem) -> Outcome:
     outcome = Outcome("jacobian", problem.outputs * problem.x.size)
     units = np.eye(problem.outputs if problem.reverse else problem.x.size)
     theoretical = problem.products(units) if problem.reverse else problem.products(units).T
+    if not units.size:
+        problem.subject(problem.x, np.zeros(0))  # even an empty gradient must have the right shape
     truths = [numerical(problem.oracle, where, theoretical[:, where], problem.eps) for where in problem.blocks]
     scales = [tolerance.scale_of(problem, truth) for truth in truths]
     defined = np.hstack([tolerance.can_judge(problem, b, truth, scales[b]) for b, truth in enumerate(truths)])
@@ -60,14 +62,21 @@ def numerical(oracle: Differences, where: slice, theoretical: Array | None = Non
     """
     truth = oracle.columns(range(where.start, where.stop))
     scale = tolerance.largest(np.maximum(abs(truth.value) - MARGIN * truth.bar, 0))
-    settled = MARGIN * truth.bar <= max(eps, oracle.accuracy) * scale
+    loose = MARGIN * truth.bar > max(eps, oracle.accuracy) * scale
+    contradicts = np.zeros_like(loose)
     if theoretical is not None:
-        settled &= abs(theoretical - truth.value) <= tolerance.ROUNDINGS * eps * scale + MARGIN * truth.bar
         # Exactly flat, and a gradient of exactly zero: nothing is left to learn.
-        settled |= (truth.value == 0) & (theoretical == 0) & (truth.bar <= oracle.eps**0.5)
-    for column in np.flatnonzero(~settled[np.isfinite(oracle.y)].all(0)):
-        hint = None if theoretical is None else theoretical[:, column]
-        truth.value[:, column], truth.bar[:, column] = oracle.careful(Direction.axis(where.start + column), hint=hint)
+        loose &= ~((truth.value == 0) & (theoretical == 0) & (truth.bar <= oracle.eps**0.5))
+        contradicts = ~(abs(theoretical - truth.value) <= tolerance.ROUNDINGS * eps * scale + MARGIN * truth.bar)
+    alive = np.isfinite(oracle.y)
+    loose, patience = loose[alive].any(0), 3
+    for column in np.flatnonzero(loose | contradicts[alive].any(0)):
+        # Once the ladder has kept siding with the quick estimate, the gradient is simply wrong.
+        if loose[column] or patience:
+            hint = None if theoretical is None else theoretical[:, column]
+            value, bar = oracle.careful(Direction.axis(where.start + column), hint=hint)
+            patience -= not loose[column] and np.allclose(value, truth.value[:, column], 0, oracle.accuracy * scale)
+            truth.value[:, column], truth.bar[:, column] = value, bar
     return truth
 
 

@@ -36,6 +36,7 @@ class Problem:
     oracle: Differences
     find_witness: Callable[[], Witness | None]  # a call, because most small cases never need one
     rng: np.random.Generator
+    size: float  # of the function's largest output; at second order, also of the one that it derives from
     bound: float | None = None  # the user's own tolerance
 
     @property

@@ -32,7 +32,7 @@ def can_judge(problem: Problem, block: int, truth: Estimate, scale: Array) -> Ar
     """Entries with a bar that is small beside the gradient, and a value that does not overflow the dtype."""
     # Where the whole gradient is zero there is no scale, so the bar is held against the function's own size.
     inputs = max(problem.oracle.magnitudes[problem.blocks[block]].max(initial=0), 1)
-    negligible = problem.oracle.eps**0.4 * max(float(largest(problem.oracle.y)), 1) / inputs
+    negligible = problem.oracle.eps**0.4 * max(problem.size, 1) / inputs
     limit = np.where(scale > 0, np.maximum(scale / 4, rounding(problem, scale)), negligible)
     return (MARGIN * truth.bar <= limit) & (abs(truth.value) < problem.huge / 2)
 
@@ -67,15 +67,15 @@ def widen(problem: Problem, table: Table, row: int, *, move_inputs: bool = True)
         if not (missing & (error > tolerance)).any():
             break
     # An entry that rounding can move this far, such as one beside a kink, tells nothing.
-    if table.scale[row] > 0:
-        judged &= ~(missing & (error <= tolerance) & (tolerance > np.maximum(table.scale[row] / 2, 2 * tight)))
+    far = (table.scale[row, 0] or largest(table.seeds[row]) / 2) / 2
+    judged &= ~(missing & (error <= tolerance) & (tolerance > np.maximum(far, 2 * tight)))
 
 
 def _allowances(problem: Problem, block: int, seed: Array, move_inputs: bool) -> Iterator[Array]:
     """Ever better estimates of the error that rounding alone can cause in each entry."""
     part, witness = problem.part(block), problem.witness().product
     separate = witness is not problem.subject
-    y, x = float(largest(problem.oracle.y)), problem.oracle.magnitudes[problem.blocks[block]]
+    y, x = problem.size, problem.oracle.magnitudes[problem.blocks[block]]
     unit = ROUNDINGS * problem.eps * float(largest(seed))
     # Terms that cancel leave noise. This cap keeps garbage and half-precision sums from passing as that.
     cap = min(8 * unit, float(largest(seed)) / 8) * max(y / x.min(), 1)

@@ -19,4 +19,6 @@ def named(
     name: str, target: Callable[..., Any] | str, sampler: Sampler, dtypes: tuple[str, ...] = draws.REAL, **traits: Any
 ) -> list[Op]:
     """One op, whose target is a function or a path under `tf`."""
-    return [op(f"tensorflow:{target}" if isinstance(target, str) else target, name=name, dtypes=dtypes, **traits)(sampler)]
+    return [
+        op(f"tensorflow:{target}" if isinstance(target, str) else target, name=name, dtypes=dtypes, **traits)(sampler)
+    ]

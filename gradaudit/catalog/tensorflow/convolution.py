@@ -51,7 +51,11 @@ def _unusual(draw: Draw) -> Args:
 def _transposed(axes: str) -> Sampler:
     def sampler(draw: Draw) -> Args:
         stride, batch = draw.int("stride", 1, 2), draw.int("batch", 1, 2)
-        sizes, inputs, outputs = [draw.int(a, 1, 2) for a in axes], draw.int("channels", 1, 2), draw.int("filters", 1, 2)
+        sizes, inputs, outputs = (
+            [draw.int(a, 1, 2) for a in axes],
+            draw.int("channels", 1, 2),
+            draw.int("filters", 1, 2),
+        )
         x = draw.tensor("x", (batch, *sizes, inputs))
         kernel = draw.tensor("filter", (*[draw.int("window", 1, 2)] * len(axes), outputs, inputs))
         return Args(x, kernel, [batch, *(size * stride for size in sizes), outputs], stride, "SAME")

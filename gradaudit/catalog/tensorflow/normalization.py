@@ -1,9 +1,14 @@
 """Normalisation."""
 
+from typing import Any
+
 import numpy as np
 
 from gradaudit.arguments import Args
-from gradaudit.definition import op
+from gradaudit.catalog import draws
+from gradaudit.catalog.lazy import tf
+from gradaudit.catalog.tensorflow.common import each, named
+from gradaudit.definition import Op, op
 from gradaudit.draw import Draw
 
 
@@ -34,3 +39,43 @@ def lrn(draw: Draw) -> Args:
         alpha=draw.float("alpha", 0, 2),
         beta=draw.float("beta", 0.01, 2.01),
     )
+
+
+def _batch_norm(draw: Draw) -> Args:
+    shape = draws.shape(draw, 1, 2)
+    statistics = draw.tensor("mean", shape[-1:]), draw.tensor("variance", shape[-1:], 0.2, 2)
+    return Args(draw.tensor("x", shape), *statistics, *(draw.tensor(n, shape[-1:]) for n in ("offset", "scale")), 0.125)
+
+
+def _fused(version: str) -> list[Op]:
+    def target(x: Any, scale: Any, offset: Any, mean: Any, variance: Any, training: bool) -> Any:
+        statistics = {"mean": mean, "variance": variance, "epsilon": 0.125, "is_training": training}
+        # The other outputs are running statistics, which carry no gradient by design.
+        return getattr(tf.raw_ops, f"FusedBatchNorm{version}")(x=x, scale=scale, offset=offset, **statistics)[0]
+
+    def sampler(draw: Draw) -> Args:
+        channels = (draw.int("channels", 1, 2),)
+        x = draw.tensor("x", (draw.int("batch", 1, 2), 2, draw.int("w", 1, 2), *channels))
+        scale, offset = (draw.tensor(name, channels, dtype="float32") for name in ("scale", "offset"))
+        statistics = (draw.tensor(name, channels, 0.5, 2, dtype="float32", wrt=False) for name in ("mean", "variance"))
+        return Args(x, scale, offset, *statistics, draws.flag(draw, "training"))
+
+    dtypes = ("float16", "bfloat16", "float32") if version else ("float32",)
+    return named(f"fused_batch_norm_{version.lower() or 'v1'}", target, sampler, dtypes)
+
+
+def _along(draw: Draw) -> Args:
+    shape = draws.shape(draw)
+    return Args(draw.tensor("x", shape), axis=draws.axis(draw, len(shape)))
+
+
+def _dropout(draw: Draw) -> Args:
+    return Args(draw.tensor("x", draws.shape(draw, last=(2, 6))), draw.choice("rate", [0.5, 0.25, 0.0]))
+
+
+OPS = [
+    *each("nn.batch_normalization", _batch_norm),
+    *(op for version in ("", "V2", "V3") for op in _fused(version)),
+    *each("math.l2_normalize", _along, draws.ANY),
+    *each("nn.dropout", _dropout),
+]

@@ -54,7 +54,9 @@ def _flat_data(draw: Draw) -> Args:
     return Args(draw.tensor("data", (1, 2, 2)), draw.tensor("warp", (1, 3, 2)))
 
 
-@op(resample, reference=_reference, invalid=[Invalid("data of rank 3", _flat_data, ValueError, "rank 4")], tags=["core"])
+@op(
+    resample, reference=_reference, invalid=[Invalid("data of rank 3", _flat_data, ValueError, "rank 4")], tags=["core"]
+)
 def resampler(draw: Draw) -> Args:
     batch, height, width = draw.int("batch", 1, 2), draw.int("height", 1, 3), draw.int("width", 1, 3)
     points = [draw.int(f"points{i}", 1, 2) for i in range(draw.choice("grid_rank", [1, 0, 2]))]

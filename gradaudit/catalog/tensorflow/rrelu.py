@@ -39,7 +39,7 @@ def _slopes(x: Any, lower: float, upper: float, training: bool, seed: int | None
 
 
 def _reference(x: Any, lower: float, upper: float, training: bool, seed: int | None = None, rng: Any = None) -> Any:
-    return tf.nn.relu(x) - _slopes(x, lower, upper, training, seed, rng) * tf.nn.relu(-x)
+    return tf.where(x >= 0, x, _slopes(x, lower, upper, training, seed, rng) * x)
 
 
 def _reversed_bounds(draw: Draw) -> Args:

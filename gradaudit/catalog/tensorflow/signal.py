@@ -45,7 +45,9 @@ def _resized(rank: int, inverse: bool = False) -> Sampler:
     def sampler(draw: Draw) -> Args:
         sizes = _lengths(draw, rank)
         fits = [draw.choice(f"fit{axis}", ["exact", "pad", "crop", "one"]) for axis in range(rank)]
-        lengths = [{"exact": n, "pad": n + 2, "crop": max(n - 1, 1), "one": 1}[f] for n, f in zip(sizes, fits, strict=True)]
+        lengths = [
+            {"exact": n, "pad": n + 2, "crop": max(n - 1, 1), "one": 1}[f] for n, f in zip(sizes, fits, strict=True)
+        ]
         sizes[-1] = sizes[-1] // 2 + 1 if inverse else sizes[-1]
         return Args(draw.tensor("x", (*draws.batch(draw), *sizes)), lengths)
 

@@ -1,0 +1,39 @@
+"""Conditionals, loops and tensor arrays. Inside tf.function they become ops with gradients of their own."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from gradaudit.arguments import Args
+from gradaudit.catalog.lazy import tf
+from gradaudit.catalog.tensorflow.common import named
+from gradaudit.definition import Op
+from gradaudit.draw import Draw
+
+
+def _sampler(draw: Draw) -> Args:
+    return Args(draw.tensor("x", (3, draw.int("n", 1, 2))), draw.integers("count", (), 0, 2))
+
+
+def _traced(name: str, function: Callable[[Any, Any], Any]) -> list[Op]:
+    traced = cache(lambda: tf.function(function, autograph=False))
+    return named(name, lambda x, count: traced()(x, count), _sampler, ("float32", "float64"))
+
+
+def _while(x: Any, count: Any) -> Any:
+    return tf.while_loop(lambda i, _: i <= count, lambda i, y: (i + 1, tf.sin(y) * x), (0, x), maximum_iterations=3)[1]
+
+
+def _tensor_array(x: Any, count: Any) -> Any:
+    array = tf.TensorArray(x.dtype, 3).unstack(x)
+    array = array.write(count, array.read(0) * array.read(1))
+    return array.gather([2, 0]), array.concat()
+
+
+OPS = [
+    *_traced("cond", lambda x, count: tf.cond(count > 0, lambda: tf.sin(x), lambda: x * x)),
+    *_traced("switch_case", lambda x, count: tf.switch_case(count, [lambda: x * x, lambda: tf.exp(x), lambda: -x])),
+    *_traced("while_loop", _while),
+    *_traced("scan", lambda x, count: tf.scan(lambda total, row: tf.tanh(total) + row, x)),
+    *_traced("tensor_array", _tensor_array),
+]
