@@ -23,7 +23,7 @@ def registered(_: None = None) -> list[str]:
 def measure(selected: Selected) -> set[str]:
     """The gradient functions that run to their end in the op's first and second derivatives."""
     backend, op = backends.load("tensorflow"), loading.find(selected.source)
-    kinds = [dtype for dtype in ("float32", "complex64") if dtype in op.dtypes] or [op.dtypes[-1]]
+    kinds: list[str] = [dtype for dtype in op.dtypes if dtype in ("float32", "complex64")] or [op.dtypes[-1]]
     with _recording() as ran, backend.session("cpu", False):
         for number in range(_CASES):
             case = Case(op.name, selected.source, op.backend or "tensorflow", kinds[number % len(kinds)], number=number)

@@ -90,7 +90,7 @@ class Draw:
             position = matches[0]
         else:
             value = _literal(self._pins[name])
-            if isinstance(value, str) or not isinstance(value, tuple({type(option) for option in options})):
+            if type(value) is str or type(value) not in map(type, options):
                 raise unknown(f"value of '{name}':", str(self._pins[name]), map(str, labels))
             self._record(name, _label(value), labels)
             return value

@@ -1,5 +1,6 @@
 """TensorFlow."""
 
+import functools
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -8,7 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context
+from tensorflow.python.eager import context, imperative_grad
 from tensorflow.python.util import _pywrap_util_port
 
 from gradaudit.backends.base import Backend, Native, State, any_of, parse_device
@@ -74,7 +75,9 @@ class TensorFlow(Backend):
         }
 
     def tensor(self, array: np.ndarray) -> Any:
-        return tf.constant(array)
+        place = context.context().device_name
+        # A third of the cost of tf.constant, which a small Jacobian pays hundreds of times. It cannot change devices.
+        return tf.__internal__.EagerTensor(array, place) if place.endswith("CPU:0") else tf.constant(array)
 
     def array(self, tensor: Any) -> np.ndarray:
         # A view, where .numpy() would copy.
@@ -110,7 +113,9 @@ class TensorFlow(Backend):
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch(list(primals))
             outputs = function(*primals)
-        return lambda cotangents: self._all_dense(tape.gradient(outputs, list(primals), list(cotangents)))
+        # What tape.gradient calls, without the checks for nested arguments, which cost more than a small kernel.
+        gradient = functools.partial(imperative_grad.imperative_grad, tape._tape, outputs, list(primals))
+        return lambda cotangents: self._all_dense(gradient(list(cotangents), sources_raw=list(primals)))
 
     def pushforward(self, function: Native, primals: Sequence[Any], tangents: Sequence[Any], nested: bool) -> list[Any]:
         with tf.autodiff.ForwardAccumulator(list(primals), list(tangents)) as accumulator:

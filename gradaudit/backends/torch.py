@@ -196,7 +196,8 @@ def _is_inexact(tensor: Any) -> bool:
 
 def _is_once_differentiable(gradient: Any) -> bool:
     """The marker is a node that raises, but one that autograd.grad passes by, leaving a silent None."""
-    waiting, seen = [getattr(gradient, "grad_fn", None)], {None}
+    waiting: list[Any] = [getattr(gradient, "grad_fn", None)]
+    seen = {None}
     while waiting:
         if (node := waiting.pop()) not in seen:
             if type(node).__name__ == "Error":

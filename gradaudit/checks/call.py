@@ -101,7 +101,7 @@ def _find_tensors(backend: Backend, args: Args, dtype: str | None) -> tuple[list
     """The tensors among the arguments, the other leaves, and a function that puts values in the tensors' places."""
     tensors: list[Tensor] = []
     others: list[Any] = []
-    holes = []
+    holes: list[tuple[Any, list[Any], dict[int, int], Any]] = []
     for key, argument in [*enumerate(args.args), *args.kwargs.items()]:
         named, rebuild = backend.flatten(argument)
         leaves, places = [leaf for _, leaf in named], {}
@@ -123,7 +123,8 @@ def _find_tensors(backend: Backend, args: Args, dtype: str | None) -> tuple[list
         positional, keywords = list(args.args), dict(args.kwargs)
         for key, leaves, places, rebuild in holes:
             filled = [values[places[i]] if i in places else leaf for i, leaf in enumerate(leaves)]
-            (positional if isinstance(key, int) else keywords)[key] = rebuild(filled)
+            home: Any = positional if isinstance(key, int) else keywords
+            home[key] = rebuild(filled)
         return positional, keywords
 
     return tensors, others, place

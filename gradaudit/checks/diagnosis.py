@@ -155,5 +155,5 @@ def _heat_map(judgement: Judgement, spot: Spot, slot: Slot) -> HeatMap:
         for middle, limit, size in zip(centre, (_MAP_ROWS, _MAP_COLUMNS), arrays[0].shape, strict=True)
     ]
     got, want, judged = (a[origin[0] : origin[0] + _MAP_ROWS, origin[1] : origin[1] + _MAP_COLUMNS] for a in arrays)
-    cells = [np.where(judged, a.astype(object), None).tolist() for a in (got, want)]
+    cells = [np.where(judged, a, np.array(None)).tolist() for a in (got, want)]
     return HeatMap(*labels, origin, cells[0], cells[1], float(table.tolerance[spot.at]))

@@ -74,7 +74,9 @@ class Oracles:
     def _agrees_nearby(self, value: Callable[..., np.ndarray]) -> bool:
         """Two different functions can meet at one point, as many do at zero."""
         subject = self._subject
-        x = subject.inputs.round(subject.x + self._magnitudes * np.random.default_rng(0).uniform(0, 0.25, subject.x.size))
+        x = subject.inputs.round(
+            subject.x + self._magnitudes * np.random.default_rng(0).uniform(0, 0.25, subject.x.size)
+        )
         got, truth = or_nan(subject.value, subject.y.size)(x), or_nan(value, subject.y.size)
         want = truth(x)
         return not values.disagreement(np.where(np.isfinite(want), got, np.nan), want, truth, x, subject.limits.eps)

@@ -71,7 +71,8 @@ class Program:
         def native(*inputs: Any) -> list[Any]:
             values = [backend.copy(value, strided) for value in call.merge(constants, inputs)]
             returned = call.invoke(function, values, precision)
-            leaves = [(path, backend.dense(leaf)) for path, leaf in backend.flatten(returned)[0] if leaf is not None]
+            named = [("", returned)] if backend.is_tensor(returned) else backend.flatten(returned)[0]
+            leaves = [(path, backend.dense(leaf)) for path, leaf in named if leaf is not None]
             kept = [(path, leaf) for path, leaf in leaves if keep_integers or dtypes.is_inexact(backend.dtype(leaf))]
             names[:] = [f"y{path}" for path, _ in kept]
             return [leaf for _, leaf in kept]

@@ -14,7 +14,7 @@ def check(calls: Sequence[tuple[Invalid, Call]], execution: str) -> Result:
     result = Result(verdict="pass", method="rejects", entries=len(calls))
     for invalid, call in calls:
         classes = invalid.raises if isinstance(invalid.raises, tuple) else (invalid.raises,)
-        names = [getattr(kind, "__name__", kind) for kind in classes]
+        names = [str(getattr(kind, "__name__", kind)) for kind in classes]
         expected = " or ".join(names) + (f" matching '{invalid.match}'" if invalid.match else "")
         try:
             _ = Program.of(call, execution, keep_integers=True).y

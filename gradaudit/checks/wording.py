@@ -49,6 +49,7 @@ def entry_at(judgement: Judgement, spot: Spot) -> Entry:
     table, subject = spot.table, judgement.subject
     slot, block = subject.inputs.slots[table.block], subject.inputs.blocks[table.block]
     unit = int(table.seeds[spot.row].argmax()) if table.is_jacobian else None
+    position: int | None
     if judgement.problem.reverse:
         position, output = spot.column, unit
     else:

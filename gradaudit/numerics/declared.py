@@ -21,7 +21,9 @@ def against_rule(problem: Problem, rule: Product) -> Outcome:
     rows = np.arange(problem.outputs)
     if not problem.is_small:
         rows = problem.rng.permutation(rows)[:_SAMPLED_OUTPUTS]
-    matrix = np.array([rule(problem.x, one_hot(problem.outputs, row)) for row in rows]).reshape(-1, problem.x.size)
+    matrix = np.array([rule(problem.x, one_hot(problem.outputs, row)) for row in rows.tolist()]).reshape(
+        -1, problem.x.size
+    )
 
     def forward(_: np.ndarray, tangent: np.ndarray) -> np.ndarray:
         product = np.full(problem.outputs, np.nan)

@@ -67,20 +67,31 @@ class Differences:
         moved[direction.where] += step * direction.values
         return self.function(moved) - self.y
 
-    def columns(self, indices: range) -> Estimate:
+    def columns(self, indices: Array) -> Estimate:
         """The quick estimate of many Jacobian columns, as arrays of shape (outputs, columns)."""
-        span = slice(indices.start, indices.stop)
-        steps = self._quick_steps()[:, None] * self.magnitudes[span]
-        values = np.empty((2, 3, len(indices), self.y.size))
-        for column, index in enumerate(indices):
-            for rung, step in enumerate(steps[:, column].tolist()):
-                for side, signed in enumerate((step, -step)):
-                    moved = self.x.copy()
-                    moved[index] += signed
-                    values[side, rung, column] = self.function(moved)
-        values -= self.y
-        value, bar, _ = self._windows(values[0], values[1], steps[..., None], abs(self.y), abs(self.x[span, None]))
+        steps = self._quick_steps()[:, None] * self.magnitudes[indices]
+        plus, minus = self._column_changes(indices, steps)
+        value, bar, _ = self._windows(plus, minus, steps[..., None], abs(self.y), abs(self.x[indices, None]))
         return Estimate(value[0].T, bar[0].T)
+
+    def screen(self, indices: Array) -> Estimate | None:
+        """Many columns from two calls each, good to half the oracle's digits. None if it lacks those digits."""
+        step = _power_of_two(2 * self.eps**0.5)
+        steps = step * self.magnitudes[indices]
+        # Rounding inside the function would make it look flat at so fine a step, so try one direction both ways.
+        everything = np.zeros(self.x.size)
+        everything[indices] = self.magnitudes[indices] * np.cos(indices + 0.5)
+        direction = Direction(slice(None), everything)
+        fine = (self.change(direction, step) - self.change(direction, -step)) / (2 * step)
+        coarse = self.quick(direction)
+        if not (
+            abs(fine - coarse.value) + coarse.bar <= 8 * step * (abs(coarse.value) + abs(self.y)).max(initial=0)
+        ).all():
+            return None
+        (plus,), (minus,) = self._column_changes(indices, steps[None])
+        value = (plus - minus) / (2 * steps[:, None])
+        bar = (abs(plus + minus) + self.eps * (abs(self.y) + abs(value * self.x[indices, None]))) / (2 * steps[:, None])
+        return Estimate(value.T, np.where(np.isnan(bar), np.inf, bar).T)
 
     def quick(self, direction: Direction, weights: Array | None = None) -> Estimate:
         """An estimate from six calls. Trust it only where it is tight and agrees with something else."""
@@ -118,6 +129,16 @@ class Differences:
             windows = self._windows(plus[:, part], minus[:, part], steps[:, None], size[part], reach)
             best.value[part], best.bar[part] = _choose(*windows, steps[2:, None], hints[part], size[part], self.eps)
         return best
+
+    def _column_changes(self, indices: Array, steps: Array) -> Array:
+        """The outputs' changes, by side, rung and column."""
+        values = np.empty((2, *steps.shape, self.y.size))
+        for (rung, column), step in np.ndenumerate(steps):
+            for side, signed in enumerate((step, -step)):
+                moved = self.x.copy()
+                moved[indices[column]] += signed
+                values[side, rung, column] = self.function(moved)
+        return values - self.y
 
     def _quick_steps(self) -> Array:
         return np.ldexp(1.0, round(math.log2(self.eps) / 6) - 2 * np.arange(3))

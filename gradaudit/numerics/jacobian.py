@@ -8,6 +8,8 @@ from gradaudit.numerics.differences import MARGIN, Array, Differences, Direction
 from gradaudit.numerics.problem import Problem
 from gradaudit.numerics.table import Outcome, Table
 
+_WORTH_SCREENING = 3  # columns
+
 
 def judge(problem: Problem) -> Outcome:
     outcome = Outcome("jacobian", problem.outputs * problem.x.size)
@@ -58,23 +60,32 @@ def judge(problem: Problem) -> Outcome:
 def numerical(oracle: Differences, where: slice, theoretical: Array | None = None, eps: float = 0) -> Estimate:
     """One input's numerical Jacobian, to judge a dtype with the given `eps`.
 
-    A column gets the whole ladder only if its quick estimate is loose or contradicts the theoretical one.
+    Each column gets the cheapest estimate that is tight and does not contradict the theoretical one.
     """
-    truth = oracle.columns(range(where.start, where.stop))
-    scale = tolerance.largest(np.maximum(abs(truth.value) - MARGIN * truth.bar, 0))
-    loose = MARGIN * truth.bar > max(eps, oracle.accuracy) * scale
-    contradicts = np.zeros_like(loose)
-    if theoretical is not None:
-        # Exactly flat, and a gradient of exactly zero: nothing is left to learn.
-        loose &= ~((truth.value == 0) & (theoretical == 0) & (truth.bar <= oracle.eps**0.5))
-        contradicts = ~(abs(theoretical - truth.value) <= tolerance.ROUNDINGS * eps * scale + MARGIN * truth.bar)
-    alive = np.isfinite(oracle.y)
-    loose, patience = loose[alive].any(0), 3
-    for column in np.flatnonzero(loose | contradicts[alive].any(0)):
+    indices, alive = np.arange(where.start, where.stop), np.isfinite(oracle.y)
+    screened = oracle.screen(indices) if indices.size > _WORTH_SCREENING and eps > 4 * oracle.eps**0.5 else None
+    truth = screened or oracle.columns(indices)
+
+    def doubts() -> tuple[Array, Array, float]:
+        scale = float(tolerance.largest(np.maximum(abs(truth.value) - MARGIN * truth.bar, 0)))
+        loose = MARGIN * truth.bar > max(4 * eps, oracle.accuracy) * scale
+        contradicts = np.zeros_like(loose)
+        if theoretical is not None:
+            # Exactly flat, and a gradient of exactly zero: nothing is left to learn.
+            loose &= ~((truth.value == 0) & (theoretical == 0) & (truth.bar <= oracle.eps**0.4))
+            contradicts = ~(abs(theoretical - truth.value) <= tolerance.ROUNDINGS * eps * scale + MARGIN * truth.bar)
+        return loose[alive].any(0), contradicts[alive].any(0), scale
+
+    loose, contradicts, scale = doubts()
+    if screened and (again := loose | contradicts).any():
+        truth.value[:, again], truth.bar[:, again] = oracle.columns(indices[again])
+        loose, contradicts, scale = doubts()
+    patience = 3
+    for column in np.flatnonzero(loose | contradicts):
         # Once the ladder has kept siding with the quick estimate, the gradient is simply wrong.
         if loose[column] or patience:
             hint = None if theoretical is None else theoretical[:, column]
-            value, bar = oracle.careful(Direction.axis(where.start + column), hint=hint)
+            value, bar = oracle.careful(Direction.axis(indices[column]), hint=hint)
             patience -= not loose[column] and np.allclose(value, truth.value[:, column], 0, oracle.accuracy * scale)
             truth.value[:, column], truth.bar[:, column] = value, bar
     return truth
@@ -89,7 +100,7 @@ def _dense(problem: Problem, block: int, truth: Estimate, judged: Array) -> Tabl
         weights, value, bar, judged = seeds[:, problem.blocks[block]], truth.value.T, truth.bar.T, judged.T
         weights[:, ~judged.any(1)] = 0
     value, bar = np.where(judged, value, 0), np.where(judged, bar, 0)
-    sums = Estimate(weights @ value, abs(weights) @ bar)
+    sums = Estimate(weights @ value, abs(weights) @ (bar * (value != 0)) + bar.max(0, initial=0))
     # Terms that cancel still leave their rounding errors.
     terms = tolerance.scale_of(problem, Estimate(value, bar))
     scale = np.maximum(tolerance.scale_of(problem, sums, 1), terms)

@@ -60,9 +60,9 @@ def transposed(evidence: Evidence) -> bool:
 
 def tail(evidence: Evidence) -> tuple[int | None, int] | None:
     """The axis (None: the flattened tensor) and the index from which entries are wrong, with all before it right."""
-    wrong = evidence.wrong.any(0)
+    wrong = np.asarray(evidence.wrong.any(0))
     # Where the true value is about zero, a lost entry looks right.
-    telling = (evidence.known & (abs(evidence.want) > 2 * evidence.tolerance)).any(0) | wrong
+    telling = np.asarray((evidence.known & (abs(evidence.want) > 2 * evidence.tolerance)).any(0) | wrong)
     if evidence.known.any(0).mean() < 0.9:
         return None
     for axis in (*range(wrong.ndim - 1, -1, -1), None):

@@ -46,7 +46,8 @@ class Cluster(Runner):
             raise UsageError(f"the cluster has no worker that can run gradaudit: {error}") from None
 
     def map(self, task: Callable[[In], Out], items: Iterable[In], timeout: float) -> Iterator[tuple[In, Out | Lost]]:
-        waiting, running = iter(items), {}
+        waiting = iter(items)
+        running: dict[Any, In] = {}
         finished = as_completed(loop=self._client.loop)
         window = max(4 * sum(self._client.nthreads().values()), 16)
         while True:

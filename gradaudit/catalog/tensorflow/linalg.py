@@ -27,7 +27,7 @@ def _square(**options: Any) -> Sampler:
 def _full_rank(draw: Draw, shape: tuple[int, ...]) -> Any:
     """Random, with a heavy diagonal that keeps it far from singular."""
     values = draw.tensor("off_diagonal", shape, -0.8, 0.8).values
-    return draw.given("a", values + (3 + np.arange(shape[-1])) * np.eye(*shape[-2:]))
+    return draw.given("a", values + (3 + np.arange(shape[-1])) * np.eye(shape[-2], shape[-1]))
 
 
 def _invertible(draw: Draw) -> Args:
@@ -49,7 +49,7 @@ def _system(square: bool = True) -> Sampler:
 
 def _product(draw: Draw) -> Args:
     m, k, n = (draw.int(name, 1, 3) for name in "mkn")
-    batches = draw.choice("batches", [[(), ()], [(2,), (2,)], [(2,), ()], [(1,), (2,)]])
+    batches: Any = draw.choice("batches", [[(), ()], [(2,), (2,)], [(2,), ()], [(1,), (2,)]])
     forms = [draw.choice(f"{name}_is", ["plain", "transpose", "adjoint"]) for name in "ab"]
     shapes = [shape if form == "plain" else shape[::-1] for shape, form in zip([(m, k), (k, n)], forms, strict=True)]
     tensors = [draw.tensor(name, (*batch, *shape)) for name, batch, shape in zip("ab", batches, shapes, strict=True)]

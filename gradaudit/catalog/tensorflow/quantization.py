@@ -34,8 +34,11 @@ def _straight_through(dy: Array, x: Array, min: Any, max: Any, num_bits: int, na
     return dy * ((low <= x) & (x <= high)), (dy * (x < low)).sum(others), (dy * (x > high)).sum(others)
 
 
-def _sample(draw: Draw, per_channel: bool) -> tuple[Any, Array, Array, dict[str, Any]]:
-    options = {"num_bits": draw.choice("num_bits", [8, 7]), "narrow_range": draws.flag(draw, "narrow_range")}
+def _sample(draw: Draw, per_channel: bool) -> tuple[Any, Any, Any, dict[str, Any]]:
+    options: dict[str, Any] = {
+        "num_bits": draw.choice("num_bits", [8, 7]),
+        "narrow_range": draws.flag(draw, "narrow_range"),
+    }
     shape = draws.shape(draw, 1, 2, last=(1, 8))
     levels = 2 ** options["num_bits"] - 1 - options["narrow_range"]
     step = 2.0 ** -draw.int("step_bits", 0, 6)

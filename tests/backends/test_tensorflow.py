@@ -1,0 +1,84 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from gradaudit import check
+from tests.helpers import normal, tapped, times, with_backward
+
+X = normal(3, 2)
+
+
+def test_indexed_slices_with_repeated_rows():
+    indices = np.array([2, 0, 2])
+    assert check(tf.gather, X, indices).verdict == "pass"
+    lose_repeat = with_backward(
+        lambda x: tf.gather(x, indices), lambda x, dy: tf.IndexedSlices(dy[:2], indices[:2], tf.shape(x))
+    )
+    assert check(lose_repeat, X).worst.index[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("backward", "message"),
+    [
+        (lambda x, dy: dy[None], "has shape [1, 3, 2], not [3, 2]"),
+        (lambda x, dy: tf.reduce_sum(dy), "has shape [], not [3, 2]"),
+        (lambda x, dy: tf.cast(dy, tf.float32), "has dtype float32, not float64"),
+        (lambda x, dy: None, "theoretical None"),
+        (lambda x, dy: (dy, dy), "the backward pass raised"),
+    ],
+)
+def test_a_malformed_gradient_fails(backward, message):
+    result = check(with_backward(tf.identity, backward), X)
+    assert result.verdict == "fail"
+    assert message in result.reason
+
+
+def test_a_gradient_may_be_a_numpy_array():
+    assert check(with_backward(tf.identity, lambda x, dy: dy.numpy()), X).verdict == "pass"
+
+
+def test_empty_tensors():
+    assert check(tf.sin, np.zeros((0, 3))).verdict == "inconclusive"
+    assert check(lambda x, e: tf.concat([x, e], 0), X, np.zeros((0, 2))).verdict == "pass"
+    assert check(lambda x: x[:0], X).verdict == "pass"
+    assert check(with_backward(lambda x: x[:0], lambda x, dy: tf.ones_like(x)), X).verdict == "fail"
+    assert check(with_backward(tf.identity, lambda x, dy: tf.zeros([0], x.dtype)), np.zeros((0, 3))).verdict == "fail"
+
+
+def test_nothing_to_differentiate_is_inconclusive():
+    assert check(tf.argmax, X).verdict == check(tf.identity, np.arange(3)).verdict == "inconclusive"
+
+
+def test_a_variable_that_the_function_reads_directly_is_no_pass():
+    variable = tf.Variable([1.0, 2.0])
+    assert check(tf.square, variable).verdict == "pass"
+    result = check(lambda _: tapped(tf.square, times(2))(variable), variable)
+    assert result.verdict == "inconclusive"
+    assert "ignores the argument" in result.reason
+
+
+def test_placement_is_strict_and_verified():
+    """Logical devices have to be set up before the first op, so this needs a new process."""
+    script = """
+import numpy as np, tensorflow as tf, gradaudit
+cpu = tf.config.list_physical_devices("CPU")[0]
+tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 2)
+seen = set()
+def sine(x):
+    y = tf.sin(x)
+    if tf.executing_eagerly():
+        seen.add(y.device[-5:])
+    return y
+def strays(x):
+    with tf.device("CPU:0"):
+        return tf.sin(x)
+for execution in ("eager", "graph", "jit"):
+    print(gradaudit.check(sine, np.ones(2), device="cpu:1", execution=execution).verdict)
+result = gradaudit.check(strays, np.ones(2), device="cpu:1")
+print(seen, result.verdict, result.reason, tf.config.get_soft_device_placement())
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert done.stdout == "pass\npass\npass\n{'CPU:1'} error the work ran on cpu:0, not on cpu:1 True\n"

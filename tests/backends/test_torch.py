@@ -1,0 +1,80 @@
+import copy
+
+import pytest
+
+from gradaudit import check
+from tests.backends.frameworks import Torch
+from tests.helpers import normal
+
+torch = pytest.importorskip("torch")
+with_backward = Torch().with_backward
+X = torch.tensor(normal(4, 3), dtype=torch.float32)
+
+
+class Gain(torch.nn.Module):
+    def __init__(self, error):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.tensor([0.5, -1.0, 2.0]))
+        self.tap = with_backward(torch.clone, lambda x, dy: error * dy)
+
+    def forward(self, x):
+        return x * self.tap(self.gain)
+
+
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16])
+def test_a_module_has_its_parameters_audited_and_is_left_as_it_was(dtype):
+    def model(error):
+        return torch.nn.Sequential(torch.nn.BatchNorm1d(3), Gain(error), torch.nn.Dropout(0.3))
+
+    good = model(1.0)
+    before = copy.deepcopy(good.state_dict())
+    assert check(good, X, dtype=dtype).verdict == "pass"
+    assert all(torch.equal(before[name], value) for name, value in good.state_dict().items())
+    assert all(parameter.grad is None for parameter in good.parameters())
+    assert check(model(1.3), X, dtype=dtype).worst.input == "1.gain"
+
+
+def test_a_parameter_passed_as_an_input_is_swapped_into_its_module():
+    module = Gain(2.0)
+    assert check(lambda _: module(torch.ones(3)), module.gain).verdict == "fail"
+
+
+def test_a_function_may_write_into_its_input():
+    before = X.clone()
+    assert check(lambda x: x.mul_(2).sin_(), X).verdict == "pass"
+    assert torch.equal(X, before)
+
+
+def test_a_backward_pass_may_overwrite_what_it_saved():
+    assert check(with_backward(torch.sin, lambda x, dy: x.detach().cos_().mul_(dy)), X).verdict == "pass"
+
+
+@pytest.mark.parametrize("ignored", ["input", "cotangent"])
+def test_some_cases_catch_a_kernel_that_ignores_strides(ignored):
+    def raw(tensor):
+        return tensor.as_strided(tensor.shape, (tensor.shape[1], 1))
+
+    fn = with_backward(torch.sin, lambda x, dy: dy * raw(x).cos() if ignored == "input" else raw(dy) * x.cos())
+    assert [check(fn, X, seed=seed).verdict for seed in (0, 1)] == ["pass", "fail"]
+
+
+def test_what_a_function_does_not_offer_is_unsupported():
+    class Once(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x.sin()
+
+        @staticmethod
+        @torch.autograd.function.once_differentiable
+        def backward(ctx, dy):
+            return dy * ctx.saved_tensors[0].cos()
+
+    modes = ["reverse", "forward", "reverse-reverse", "forward-forward"]
+    assert [check(Once.apply, X, mode=mode).verdict for mode in modes] == ["pass", *["unsupported"] * 3]
+
+
+def test_it_works_under_no_grad():
+    with torch.no_grad():
+        assert check(torch.sin, X).verdict == "pass"
+        assert not torch.is_grad_enabled()

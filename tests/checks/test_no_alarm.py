@@ -1,0 +1,115 @@
+"""Correct gradients at awkward points."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from gradaudit import check
+from tests.helpers import REAL_DTYPES, normal
+
+SMOOTH = {
+    "near a domain edge": (tf.math.log, [2e-3, 1.0]),
+    "a huge offset": (lambda x: x + 1000, [0.5, -0.25]),
+    "high frequency": (lambda x: tf.sin(8 * x), [0.3, 1.1, -0.7]),
+    "one NaN output": (tf.sqrt, [-1.0, 4.0]),
+    "an infinite slope beside a finite one": (tf.sqrt, [0.0, 4.0]),
+    "a gradient that cancels to zero": (lambda x: x / tf.abs(x), [0.37, -1.9, 0.011]),
+    "a sum that cancels to zero": (lambda x: tf.reduce_sum(x - tf.reduce_mean(x)), [0.3, 1.7, -0.9]),
+    "None for a true zero": (tf.round, [0.3, 1.2]),
+    "float32 inside": (lambda x: tf.cast(tf.exp(tf.cast(x, tf.float32)), x.dtype), [0.3, -1.2]),
+    "a kink in some entries": (tf.nn.relu6, [0.0, 6.0, 3.0]),
+    "once differentiable": (tf.nn.elu, [0.0]),
+}
+AWKWARD = {
+    "a kink": (tf.abs, [0.0]),
+    "a small kink": (lambda x: tf.nn.leaky_relu(x, 0.9375), [0.0, 0.0]),
+    "a jump": (tf.floor, [3.0]),
+    "a jump far out": (tf.floor, [2048.0]),
+    "a tie": (tf.reduce_max, [0.5, 0.5, 0.5]),
+    "a tie that no single input reveals": (lambda x: tf.sort(x)[1], [0.5, 0.5, 0.5]),
+    "the tip of a cone": (tf.norm, [0.0, 0.0]),
+    "a singular product": (lambda x: tf.sqrt(x[0] * x[1]), [0.0, 2.0]),
+    "saturation": (tf.tanh, [4.0]),
+    "deep saturation": (tf.sigmoid, [15.0]),
+    "a saturated softmax": (tf.nn.softmax, [9.0, 0.0]),
+    "overflow": (tf.exp, [12.0, 100.0]),
+    "underflow": (tf.exp, [-20.0]),
+    "a kink within rounding distance": (lambda x: tf.nn.relu(x[0] * x[1] - x[2]), [1.1, 1.3, 1.43]),
+    "straight through": (lambda x: x + tf.stop_gradient(tf.round(4 * x) / 4 - x), [0.3, 0.55]),
+}
+
+
+@pytest.mark.parametrize("dtype", REAL_DTYPES)
+@pytest.mark.parametrize("name", SMOOTH)
+def test_passes(name, dtype):
+    fn, x = SMOOTH[name]
+    result = check(fn, np.array(x), dtype=dtype)
+    assert result.verdict == "pass", result.reason
+
+
+@pytest.mark.parametrize("dtype", REAL_DTYPES)
+@pytest.mark.parametrize("name", AWKWARD)
+def test_raises_no_alarm(name, dtype):
+    fn, x = AWKWARD[name]
+    for mode in ("reverse", "reverse-reverse"):
+        result = check(fn, np.array(x), dtype=dtype, mode=mode)
+        assert result.verdict in ("pass", "inconclusive"), result.reason
+
+
+@pytest.mark.parametrize("x", [1e-30, 1e-8, 3e5, 1e15])
+def test_tiny_and_huge_inputs_pass(x):
+    assert {check(fn, np.array([x]), dtype="float32").verdict for fn in (tf.math.log, tf.sqrt, tf.abs)} == {"pass"}
+
+
+def test_an_ill_conditioned_inverse_raises_no_alarm():
+    hilbert = 1 / (np.add.outer(np.arange(4), np.arange(4)) + 1 + np.arange(4) / 50)
+    assert check(tf.linalg.inv, hilbert).verdict == "pass"
+    assert check(tf.linalg.inv, hilbert, dtype="float32").verdict in ("pass", "inconclusive")
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_large_network_whose_units_flip_in_half_precision_passes(dtype):
+    result = check(lambda x, w: tf.nn.relu(x @ w), normal(64, 64), normal(64, 64, seed=1), dtype=dtype)
+    assert result.verdict == "pass", result.reason
+
+
+def test_a_point_with_no_derivative_is_not_a_pass():
+    result = check(tf.abs, np.zeros(3))
+    assert result.verdict == "inconclusive"
+    assert "no derivative" in result.reason
+
+
+def test_judged_entries_are_counted():
+    result = check(tf.nn.relu, np.array([0.0, 1.0, -1.0]))
+    assert (result.verdict, result.judged, result.entries) == ("pass", 6, 9)
+
+
+def test_a_quantiser_is_inconclusive_until_its_rule_is_declared():
+    x = np.array([0.3, -7.0, 1.2], "float32")
+    quantise = tf.quantization.fake_quant_with_min_max_args
+    assert "gradient=" in check(quantise, x).reason
+    assert check(quantise, x, gradient=lambda dy, x: dy * (abs(x) < 6)).verdict == "pass"
+    assert check(quantise, x, gradient=lambda dy, x: dy).worst.index == [1]
+
+
+def test_an_undeclared_symmetric_matrix_is_inconclusive():
+    result = check(tf.linalg.cholesky, np.array([[2.0, 0.6], [0.6, 1.0]]))
+    assert result.verdict == "inconclusive"
+    assert "symmetric=True" in result.reason
+
+
+@pytest.mark.parametrize("execution", ["eager", "graph"])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_random_function_is_pinned(execution, dtype):
+    dropout = lambda x: tf.nn.dropout(x, 0.5)  # noqa: E731
+    assert check(dropout, normal(12), dtype=dtype, execution=execution).verdict == "pass"
+    doubled = lambda x: dropout(2 * x - tf.stop_gradient(x))  # noqa: E731
+    assert check(doubled, normal(12), dtype=dtype, execution=execution).verdict == "fail"
+
+
+def test_a_function_that_cannot_be_pinned_is_inconclusive_with_a_remedy():
+    rng = np.random.default_rng(0)
+    result = check(lambda x: x * rng.random(3), normal(3))
+    assert result.verdict == "inconclusive"
+    assert "does not repeat" in result.reason
+    assert "stateless seed" in result.reason

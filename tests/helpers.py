@@ -1,0 +1,114 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[1]
+REAL_DTYPES = ["float16", "bfloat16", "float32", "float64"]
+# The relative error in a gradient that must be caught in each dtype.
+SMALLEST_FAULT = {"float64": 1e-8, "float32": 1e-5, "float16": 0.02, "bfloat16": 0.15}
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape)
+
+
+def with_backward(forward, backward):
+    """A TensorFlow function of one tensor whose gradient is `backward(x, dy)`."""
+    import tensorflow as tf
+
+    return tf.custom_gradient(lambda x: (forward(x), lambda dy: backward(x, tf.convert_to_tensor(dy))))
+
+
+def tapped(fn, change, only=None):
+    """`fn` with `change` applied to its first input's gradient; with `only`, in that dtype alone."""
+    import tensorflow as tf
+
+    tap = with_backward(tf.identity, lambda x, dy: change(dy) if only in (None, x.dtype.name) else dy)
+    return lambda x, *args, **kwargs: fn(tap(x), *args, **kwargs)
+
+
+def times(factor):
+    import tensorflow as tf
+
+    return lambda g: tf.cast(tf.cast(g, tf.float64) * factor, g.dtype)
+
+
+def without_entry(position):
+    import tensorflow as tf
+
+    def change(g):
+        keep = np.ones(g.shape)
+        keep.flat[position] = 0
+        return g * tf.constant(keep, g.dtype)
+
+    return change
+
+
+def strict_json(text):
+    def refuse(constant):
+        raise AssertionError(f"{constant} is not JSON")
+
+    return json.loads(text, parse_constant=refuse)
+
+
+class Cli:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text), encoding="utf-8")
+        return path
+
+    def start(self, *args, env=None, **options):
+        environment = {k: v for k, v in os.environ.items() if k not in ("TF_CPP_MIN_LOG_LEVEL", "FORCE_COLOR")}
+        return subprocess.Popen(
+            [sys.executable, "-m", "gradaudit", *map(str, args)],
+            cwd=self.folder,
+            env=environment | {"COLUMNS": "80"} | (env or {}),
+            **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
+            encoding="utf-8",
+        )
+
+    def __call__(self, *args, code=None, **options):
+        process = self.start(*args, **options)
+        try:
+            stdout, stderr = process.communicate(timeout=400)
+        finally:
+            process.kill()
+        assert "Traceback" not in stderr, stderr
+        assert code in (None, process.returncode), f"exit {process.returncode}\n{stdout}\n{stderr}"
+        return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+
+    def results(self, *args, code, **options):
+        return strict_json(self(*args, "--format", "json", code=code, **options).stdout)["results"]
+
+    def refusal(self, *args, **options):
+        """The one line with which the command exits 2."""
+        done = self(*args, code=2, **options)
+        assert done.stdout == ""
+        assert done.stderr.count("\n") == 1, done.stderr
+        return done.stderr
+
+    def read(self, name):
+        return strict_json((self.folder / name).read_text(encoding="utf-8"))
+
+
+def audit(op, dtype, mode="reverse", execution="eager", cases=4, seed=0, **fields):
+    """The results of some cases of a definition or a catalogue op, in this process."""
+    from gradaudit import catalog, execute, loading
+    from gradaudit.case import Case, Source
+
+    op = catalog.ops()[op] if isinstance(op, str) else op
+    where = (op.name, Source(op.name), loading.backend_of(op), dtype, mode, execution)
+    return [execute.run(Case(*where, seed=seed, number=number, **fields), op) for number in range(cases)]
+
+
+def verdicts(results):
+    return {result.verdict for result in results}

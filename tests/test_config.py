@@ -1,0 +1,84 @@
+import re
+
+import pytest
+
+from gradaudit import config, gate
+from gradaudit.commands import common
+from gradaudit.errors import UsageError
+from gradaudit.result import Result
+
+OP = '[ops.f]\ntarget = "tensorflow:sin"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[run]\ncase = 3", "run.case: unknown key 'case'; did you mean 'cases'?"),
+        ("cases = 3", "belongs in the [run] table"),
+        ('[run]\ncases = "3"', "run.cases: Input should be a valid integer"),
+        ("[run]\ncases = 0", "run.cases: cases must be from 1"),
+        ('[run]\ndtypes = ["flaot32"]', "run.dtypes: unknown dtype 'flaot32'; did you mean 'float32'?"),
+        ("[run", "Expected ']'"),
+        (OP + "inputs.x = { shap = [2] }", "ops.f.inputs.x.shap: unknown key 'shap'; did you mean 'shape'?"),
+        (OP + "inputs.x = { shape = [2], range = [3, 1] }", "ops.f.inputs.x.range: the range [3, 1] is empty"),
+        (OP + 'dims.rows = 2\ninputs.x.shape = ["row"]', "ops.f.inputs.x: unknown dimension in shape: 'row'; did"),
+        (OP + "inputs.x.shape = [2]\nparams.a.choice = [1]", "did you mean 'choices'?"),
+        (OP + "inputs.x.shape = [2.5]", "shape holds sizes"),
+        (OP, "ops.f.inputs: this key is required"),
+        ('[[known]]\nop = "lrn"', "known.0.reason: this key is required"),
+        ('[[known]]\nop = "lrn"\nreason = "r"\nmodes = "all"', "did you mean 'mode'?"),
+        ('[[known]]\nop = "lrn"\nreason = "r"\nwhere.n.mni = 2', "did you mean 'min'?"),
+    ],
+)
+def test_a_mistake_names_the_file_and_the_key(cli, text, message):
+    with pytest.raises(UsageError, match=rf"bad\.toml: .*{re.escape(message)}"):
+        config.settings(cli.write("bad.toml", text))
+
+
+def test_a_bom_and_crlf_change_nothing_and_utf16_is_named(cli):
+    text = '[run]\nops = ["données.py"]\ndtypes = "FP16"\n'
+    clean = config.settings(cli.write("sub/a.toml", text))
+    assert (clean.ops, clean.dtypes) == ((str(cli.folder / "sub/données.py"),), ("float16",))
+    (cli.folder / "sub/a.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
+    assert config.settings(cli.folder / "sub/a.toml") == clean
+    (cli.folder / "sub/a.toml").write_bytes(text.encode("utf-16"))
+    with pytest.raises(UsageError, match="save it as UTF-8"):
+        config.settings(cli.folder / "sub/a.toml")
+
+
+def test_config_is_discovered_and_flags_win(cli, monkeypatch):
+    cli.write("pyproject.toml", '[tool.gradaudit.run]\nops = ["elu"]\ncases = 3\nseed = 5\nstrict = true')
+    (cli.folder / "deep").mkdir()
+    monkeypatch.chdir(cli.folder / "deep")
+    settings = common.settings(None, None, cases=7, strict=False)
+    assert (settings.ops, settings.cases, settings.seed, settings.strict) == (("elu",), 7, 5, False)
+    assert common.settings(None, ["lrn"]).ops == ("lrn",)
+    cli.write("gradaudit.toml", "[run]\nseed = 9")
+    assert common.settings(None, None).seed == 9
+
+
+def test_a_known_failure_matches_by_its_draws_and_goes_stale(cli):
+    text = '[[known]]\nop = "conv*"\ndtype = "half"\nwhere = { n = { min = 5 }, pad = ["SAME"] }\nreason = "tiling"'
+    known = config.settings(cli.write("k.toml", text)).known
+
+    def result(verdict="fail", dtype="float16", n=5):
+        made = Result(op="conv2d", dtype=dtype, params={"n": n, "pad": "SAME"}, verdict=verdict)
+        gate.mark_known(made, known)
+        return made
+
+    assert [r.known for r in (result(), result(n=4), result(dtype="float32"), result("pass"))] == [
+        "tiling",
+        *[None] * 3,
+    ]
+    assert gate.decide([result(), result("pass")], strict=True).code == 0
+    assert gate.decide([result(n=4), result("pass")]).code == 1
+    assert gate.stale([result("pass")], known) == list(known)
+    assert gate.stale([result()], known) == gate.stale([result("pass", "float32")], known) == []
+
+
+def test_known_failures_do_not_gate_the_command(cli):
+    entries = [f'[[known]]\nop = "{op}"\nmode = "forward"\nreason = "about {op}"\n' for op in ("fake_quant", "elu")]
+    cli.write("gradaudit.toml", "".join(entries))
+    done = cli("run", "fake_quant", "elu", "--dtype", "float32", "--mode", "forward", "--cases", 1, code=0)
+    assert "1 known in fake_quant: about fake_quant" in done.stdout
+    assert "stale: the known failure of elu" in done.stdout

@@ -1,0 +1,23 @@
+import pytest
+
+from gradaudit import gate
+from gradaudit.result import Result
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "strict", "code"),
+    [
+        ("pass", False, 0),
+        ("pass inconclusive unsupported", False, 0),
+        ("pass inconclusive", True, 1),
+        ("pass fail", False, 1),
+        ("pass crash", False, 1),
+        ("pass timeout", False, 1),
+        ("pass error", False, 2),
+        ("error fail", False, 1),
+        ("inconclusive unsupported", False, 2),
+        ("", False, 2),
+    ],
+)
+def test_exit_codes(verdicts, strict, code):
+    assert gate.decide([Result(verdict=verdict) for verdict in verdicts.split()], strict=strict).code == code
