@@ -11,9 +11,8 @@ from gradaudit import names
 from gradaudit.errors import UsageError, unknown
 from gradaudit.result import Result
 
-MAX_CASES = 100_000  # for each op and dtype
 MAX_SWEEP = 2_000_000
-MAX_JOBS = 512
+_LIMITS = {"cases": 100_000, "jobs": 512}
 STDOUT_FORMATS = ("table", "csv", "json")
 
 
@@ -97,8 +96,8 @@ def _parse(key: str, value: Any) -> Any:
             return names.device(value)
         case "backend":
             return names.canonical("backend", value)
-        case "cases" | "jobs" if not 1 <= value <= (limit := MAX_CASES if key == "cases" else MAX_JOBS):
-            raise UsageError(f"{key} must be from 1 to {limit:,}, not {value}")
+        case "cases" | "jobs" if not 1 <= value <= _LIMITS[key]:
+            raise UsageError(f"{key} must be from 1 to {_LIMITS[key]:,}, not {value}")
         case "tolerance" if not 0 <= value < inf:
             raise UsageError(f"tolerance must be a finite number that is not negative, not {value}")
         case "timeout" if not 0 < value < inf:

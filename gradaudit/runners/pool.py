@@ -46,7 +46,7 @@ class Pool(Runner):
         context: Any = multiprocessing.get_context(method)
         if method == "forkserver":
             os.environ.update(GRADAUDIT_PRELOAD=" ".join(options.frameworks), GRADAUDIT_LOGS="1" * options.logs)
-            context.set_forkserver_preload(["gradaudit.runners.preload"])
+            _start_fork_server()
         arguments = (options.frameworks, options.logs, str(folder or Path.cwd()), mirror and str(mirror))
         self._pool = ProcessPool(self._jobs, options.max_tasks, worker.start, arguments, context)
         self._folder = tempfile.TemporaryDirectory(prefix="gradaudit-", ignore_cleanup_errors=True)
@@ -73,13 +73,13 @@ class Pool(Runner):
     def close(self) -> None:
         self._closed = True
         self._pool.stop()
+        self._pool.join()
         if self._owns_process:
-            # Also the fork server, which may be seconds from the end of its imports, and whatever a kernel started.
+            # The fork server, which may be seconds from the end of its imports, and whatever a kernel started.
             for child in psutil.Process().children(recursive=True):
                 with suppress(psutil.Error):
                     if "resource_tracker" not in " ".join(child.cmdline()):
                         child.kill()
-        self._pool.join()
         self._folder.cleanup()
 
     def _answer(self, future: Future[Any], log: Path, timeout: float, seconds: float) -> Any:
@@ -98,6 +98,19 @@ class Pool(Runner):
         if isinstance(answer, UsageError):
             raise answer
         return answer
+
+
+def _start_fork_server() -> None:
+    from multiprocessing import forkserver, resource_tracker  # POSIX only
+
+    forkserver.set_forkserver_preload(["gradaudit.runners.preload"])
+    resource_tracker.ensure_running()
+    # The server inherits the mask. A Ctrl-C, which reaches it too, would otherwise end its imports in a traceback.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        forkserver.ensure_running()
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _ending(code: int) -> str:

@@ -56,7 +56,7 @@ def test_an_op_named_outright_with_nothing_judged_exits_2(cli):
         (["--tag", "cor"], "did you mean 'core'?"),
         (["lrn", "--cases", "0"], "cases must be from 1"),
         (["lrn", "--cases", "10000000000"], "100,000"),
-        (["lrn", "--cases", "many"], "'many'"),
+        (["lrn", "--cases", "many"], "'--cases'"),
         (["lrn", "--dtyp", "half"], "--dtype"),
         (["lrn", "--out", "missing/r.json"], "cannot write missing/r.json"),
         (["lrn", "--out", "r.jsno"], "did you mean '.json'?"),

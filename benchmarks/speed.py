@@ -1,0 +1,88 @@
+"""Time gradaudit beside a framework's own checker, in one process: python benchmarks/speed.py [tensorflow|torch|jax]"""
+
+import importlib
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import gradaudit
+
+Tool = Callable[[Callable[..., Any], list[np.ndarray]], Any]
+SHAPES = {
+    100: {"conv": [(1, 4, 4, 3), (2, 2, 3, 2)], "softmax": [(8, 12)], "selu": [(4, 5, 5)]},
+    4000: {"conv": [(2, 16, 16, 8), (3, 3, 8, 8)], "softmax": [(64, 64)], "selu": [(16, 16, 16)]},
+}
+
+
+def tensorflow(tf: Any) -> tuple[dict[str, Any], dict[str, Tool], str]:
+    functions = {"conv": lambda x, w: tf.nn.conv2d(x, w, 1, "SAME"), "softmax": tf.nn.softmax, "selu": tf.nn.selu}
+    return functions, {"tf.test.compute_gradient": tf.test.compute_gradient}, "float32"
+
+
+def torch(torch: Any) -> tuple[dict[str, Any], dict[str, Tool], str]:
+    def gradcheck(fast: bool) -> Tool:
+        return lambda fn, xs: torch.autograd.gradcheck(
+            fn, [torch.tensor(x, requires_grad=True) for x in xs], fast_mode=fast
+        )
+
+    functions = {
+        "conv": lambda x, w: torch.conv2d(x.permute(0, 3, 1, 2), w.permute(3, 2, 0, 1), padding=1),
+        "softmax": lambda x: x.softmax(-1),
+        "selu": torch.selu,
+    }
+    return functions, {"gradcheck": gradcheck(False), "gradcheck, fast mode": gradcheck(True)}, "float64"
+
+
+def jax(jax: Any) -> tuple[dict[str, Any], dict[str, Tool], str]:
+    check_grads = importlib.import_module("jax.test_util").check_grads
+    jax.config.update("jax_enable_x64", True)
+    layout = ("NHWC", "HWIO", "NHWC")
+    functions = {
+        "conv": lambda x, w: jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=layout),
+        "softmax": jax.nn.softmax,
+        "selu": jax.nn.selu,
+    }
+    return functions, {"check_grads": lambda fn, xs: check_grads(fn, xs, 1, ["rev"], eps=1e-6)}, "float64"
+
+
+def main(name: str) -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    setups = {"tensorflow": tensorflow, "torch": torch, "jax": jax}
+    functions, peers, dtype = setups[name](importlib.import_module(name))
+    rng = np.random.default_rng(0)
+
+    def seconds(tool: Tool, size: int, repeats: int) -> float:
+        """The geometric mean over the functions of the median time, with fresh inputs each time."""
+        medians = []
+        for function, shapes in SHAPES[size].items():
+            times = []
+            for _ in range(repeats):
+                xs = [rng.standard_normal(shape).astype(dtype) for shape in shapes]
+                start = time.perf_counter()
+                tool(functions[function], xs)
+                times.append(time.perf_counter() - start)
+            medians.append(statistics.median(times))
+        return statistics.geometric_mean(medians)
+
+    def verdict(fn: Callable[..., Any], xs: list[np.ndarray]) -> None:
+        gradaudit.assert_gradients(fn, *xs, backend=name)
+
+    for size in SHAPES:
+        ours = {"check": seconds(verdict, size, 7)}
+        if name == "tensorflow":
+            ours["compute_gradient"] = seconds(gradaudit.compute_gradient, size, 3)
+        for peer, tool in peers.items():
+            slow = size > 100 and peer in ("tf.test.compute_gradient", "gradcheck")
+            theirs = seconds(tool, size, 1 if slow else 7)
+            for label, time_taken in ours.items():
+                times = f"{time_taken * 1e3:.1f} ms against {theirs * 1e3:.1f} ms"
+                print(f"{size} elements, {label} against {peer}: {theirs / time_taken:.3g}x as fast ({times})")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1] if len(sys.argv) > 1 else "tensorflow")
