@@ -91,7 +91,11 @@ def _bound(
         raise UsageError(f"the first argument must be the function to audit, not {type(fn).__name__}")
     dtype = dtype and names.canonical("dtype", dtype_name(dtype))
     leaves = [leaf for _, leaf in trees.flatten(inputs)[0]]
-    name = names.canonical("backend", backend) if backend else backends.of_objects([*leaves, *reach.reached([fn])])
+    name = (
+        names.canonical("backend", backend)
+        if backend
+        else backends.of_objects(reach.reached(leaves) + reach.reached([fn]))
+    )
     framework, device = backends.load(name or "tensorflow"), names.device(device)
     with framework.session(device, tf32=False):
         yield Call.bind(framework, fn, _arguments(framework, fn, inputs, dtype), dtype, device=device, **rest)

@@ -49,6 +49,7 @@ def in_file(path: Path) -> dict[str, Op]:
 
     if not path.is_file():
         raise UsageError(f"{path}: no such file")
+    _add_to_path(Path.cwd())
     _add_to_path(path.resolve().parent)
     return config.definitions(path)
 
@@ -76,7 +77,8 @@ def resolve(target: Any) -> Any:
         raise UsageError(f"the target '{target}' must have the form module:name")
     if framework := backends.of_module(module_name):
         backends.require(framework)
-    _add_to_path(Path.cwd())
+    if str(Path.cwd()) not in sys.path:
+        _add_to_path(Path.cwd())
     module = _as_users_code(f"importing {module_name}", lambda: importlib.import_module(module_name))
 
     def attribute(owner: Any, name: str) -> Any:
@@ -121,13 +123,19 @@ def _import_file(path: Path) -> ModuleType:
     """Import a file as Python would: as part of its package if it has one, with its neighbours in reach."""
     if not path.is_file():
         raise UsageError(f"{path}: no such file")
-    for framework in imports.scan(path).frameworks & set(sys.modules):
+    needs = imports.scan(path)
+    for framework in needs.frameworks & set(sys.modules):
         # Layers made at import then have the same weights in every process.
         backends.load(framework).seed(0)
     path = path.resolve()
     root = imports.root_of(path)
-    _add_to_path(root)
     _add_to_path(Path.cwd())
+    _add_to_path(root)
+    for neighbour in needs.files - {path}:
+        # Python would hand this file the other one, and the audit would be of the wrong code.
+        other = getattr(sys.modules.get(neighbour.stem), "__file__", None) if neighbour.parent == root else None
+        if other and neighbour.suffix == ".py" and Path(other).resolve() != neighbour:
+            raise UsageError(f"{neighbour} has the name of {other}, which is already imported; rename one of them")
     parts = path.relative_to(root).with_suffix("").parts
     name = ".".join(parts).removesuffix(".__init__")
 
@@ -154,9 +162,8 @@ def _origin(name: str) -> str | None:
 
 
 def _add_to_path(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        # Last, so that a user's random.py cannot stand in for a module that a framework imports late.
-        sys.path.append(str(folder))
+    if sys.path[:1] != [str(folder)]:
+        sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
         importlib.invalidate_caches()
 
 

@@ -1,5 +1,6 @@
 """What a function shows of itself: the names of its arguments, and the layers and generators in its closure."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Iterable, Iterator
@@ -42,6 +43,8 @@ def _held_by(item: Any) -> Iterator[Any]:
         yield from (item.__self__, item.__func__)
     elif type(item) in (list, tuple, dict) and len(item) <= _MAX_ITEMS:
         yield from (leaf for _, leaf in trees.flatten(item)[0])
+    elif dataclasses.is_dataclass(item) and not isinstance(item, type):
+        yield from (getattr(item, field.name, None) for field in dataclasses.fields(item))
     elif inspect.isfunction(item):
         for cell in item.__closure__ or ():
             try:

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gradaudit import trees
 from gradaudit.arguments import Args, Tensor
 from gradaudit.case import Case
@@ -34,9 +36,12 @@ def key(case: Case) -> str:
 
 
 def pins_of(op: Op, case: Case) -> dict[str, Any]:
-    """The user's pins, on top of a fixed case's unless they would break it."""
+    """The user's pins, on top of a fixed case's."""
     fixed = op.fixed[case.number] if case.number < len(op.fixed) else {}
-    return dict(case.pins) if fixed.keys() & case.pins.keys() else {**fixed, **case.pins}
+    if fixed.keys() & case.pins.keys():
+        # Spelt-out arrays would not fit a shape that has changed.
+        fixed = {name: value for name, value in fixed.items() if np.ndim(value) == 0}
+    return {**fixed, **case.pins}
 
 
 def sample(sampler: Sampler, case: Case, pins: Mapping[str, Any], wishes: Mapping[str, Any] | None = None) -> Sample:

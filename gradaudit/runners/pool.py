@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from concurrent.futures.process import BrokenProcessPool
@@ -55,20 +54,20 @@ class Pool(Runner):
 
     def map(self, task: Callable[[In], Out], items: Iterable[In], timeout: float) -> Iterator[tuple[In, Out | Lost]]:
         waiting = iter(items)
-        running: dict[Future[Any], tuple[In, Path, float]] = {}
+        running: dict[Future[Any], tuple[In, Path]] = {}
         while True:
             for item in itertools.islice(waiting, 3 * self._jobs - len(running)):
                 log = Path(self._folder.name, str(next(self._numbers)))
                 future = self._pool.schedule(worker.perform, (task, item, str(log)), timeout=timeout)
-                running[future] = item, log, time.monotonic()
+                running[future] = item, log
             if not running:
                 return
             if self._closed:
                 raise UsageError("the workers were stopped")
             # In short waits, because on Windows a signal cannot interrupt one.
             for done in wait(running, 0.2, FIRST_COMPLETED).done:
-                item, log, start = running.pop(done)
-                yield item, self._answer(done, log, timeout, time.monotonic() - start)
+                item, log = running.pop(done)
+                yield item, self._answer(done, log, timeout)
 
     def close(self) -> None:
         self._closed = True
@@ -82,7 +81,7 @@ class Pool(Runner):
                         child.kill()
         self._folder.cleanup()
 
-    def _answer(self, future: Future[Any], log: Path, timeout: float, seconds: float) -> Any:
+    def _answer(self, future: Future[Any], log: Path, timeout: float) -> Any:
         output = log.read_text(errors="replace") if log.exists() else ""
         log.unlink(missing_ok=True)
         if self._logs:
@@ -92,7 +91,7 @@ class Pool(Runner):
         except TimeoutError:
             return Lost("timeout", f"no answer within {timeout:g} s{_tail(output)}", timeout)
         except ProcessExpired as error:
-            return Lost("crash", f"the worker {_ending(error.exitcode)}{_tail(output)}", seconds)
+            return Lost("crash", f"the worker {_ending(error.exitcode)}{_tail(output)}")
         except BrokenProcessPool:
             raise UsageError("the workers could not start; run with --logs to see why") from None
         if isinstance(answer, UsageError):

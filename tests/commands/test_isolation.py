@@ -89,6 +89,17 @@ def test_a_stopped_sweep_leaves_no_worker_and_resumes(cli, number):
         assert all(repr(result["seconds"]) in finished for result in stored["results"][:3])
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_workers_are_replaced_after_their_share_of_tasks():
+    script = """
+import os
+from gradaudit.runners.pool import Pool, PoolOptions
+with Pool(PoolOptions([], 2, False), 1) as pool:
+    print(len({pid for _, pid in pool.map(os.readlink, ["/proc/self"] * 6, 30)}))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "3\n"
+
+
 SWEEP = ["run", "softmax", "elu", "--dtype", "float16", "--cases", 20]
 
 

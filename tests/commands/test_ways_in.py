@@ -105,6 +105,13 @@ def test_an_exception_in_a_users_file_shows_their_line(cli):
     assert "needs one --shape" in cli.refusal("run", "empty:f")
 
 
+def test_two_neighbours_of_one_name_are_refused_and_not_mixed_up(cli):
+    for folder in "ab":
+        cli.write(f"{folder}/kernels.py", "def good(x): return x\nbad = good")
+        cli.write(f"{folder}/ops.py", "    from kernels import bad, good\n" + DEFINITIONS)
+    assert "already imported" in cli.refusal("list", "a/ops.py", "b/ops.py")
+
+
 def test_a_failure_is_shrunk_explained_and_replayed(cli):
     cli.write(
         "it's tiled.py",

@@ -1,7 +1,7 @@
 """Conditionals, loops and tensor arrays. Inside tf.function they become ops with gradients of their own."""
 
+import operator
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 from gradaudit.arguments import Args
@@ -11,13 +11,13 @@ from gradaudit.definition import Op
 from gradaudit.draw import Draw
 
 
-def _sampler(draw: Draw) -> Args:
-    return Args(draw.tensor("x", (3, draw.int("n", 1, 2))), draw.integers("count", (), 0, 2))
-
-
 def _traced(name: str, function: Callable[[Any, Any], Any]) -> list[Op]:
-    traced = cache(lambda: tf.function(function, autograph=False))
-    return named(name, lambda x, count: traced()(x, count), _sampler, ("float32", "float64"))
+    def sampler(draw: Draw) -> Args:
+        # A new one for each case: what a traced function does in forward mode depends on how it was used before.
+        traced = tf.function(lambda x, count: function(x, count), autograph=False)
+        return Args(traced, draw.tensor("x", (3, draw.int("n", 1, 2))), draw.integers("count", (), 0, 2))
+
+    return named(name, operator.call, sampler, ("float32", "float64"))
 
 
 def _while(x: Any, count: Any) -> Any:

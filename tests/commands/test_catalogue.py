@@ -1,0 +1,87 @@
+"""The built-in ops and the presets that run them."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from gradaudit import check
+from gradaudit.catalog.tensorflow.resampler import resample
+from gradaudit.catalog.tensorflow.rrelu import randomized_leaky_relu
+from tests.helpers import ROOT, audit, strict_json, verdicts
+
+CONFIGS = ROOT / "configs"
+
+
+def test_the_ci_preset_passes(cli):
+    results = cli.results("run", "--config", CONFIGS / "ci.toml", "--cases", 2, code=0)
+    unsupported = {(result["op"], result["mode"]) for result in results if result["verdict"] != "pass"}
+    assert unsupported == {("rfft3d", "reverse")}
+
+
+def test_the_nightly_preset_runs_every_mode_and_execution(cli):
+    flags = ["--config", CONFIGS / "nightly.toml", "--dtype", "float32", "--cases", 1]
+    results = cli.results("run", "fake_quant", "selu", *flags, code=0)
+    assert len(results) == (7 + 6) * 4
+    assert {(r["op"], r["mode"]) for r in results if r["verdict"] != "pass"} == {
+        ("fake_quant", mode) for mode in ("forward", "reverse-reverse", "forward-reverse", "forward-forward")
+    }
+
+
+def test_the_example_definitions_pass(cli):
+    results = cli.results("run", CONFIGS / "examples.toml", "--strict", code=0)
+    assert len({result["op"] for result in results}) == 4
+
+
+@pytest.mark.slow
+def test_the_tensorflow_preset_fails_only_where_it_is_known_to(cli):
+    flags = ["--config", CONFIGS / "tensorflow.toml", "--dtype", "float32,complex64", "--cases", 1]
+    results = cli.results("run", *flags, code=0)
+    assert len({result["op"] for result in results if result["known"]}) >= 15
+    assert sum(result["verdict"] == "inconclusive" for result in results) < 0.02 * len(results)
+
+
+@pytest.mark.slow
+def test_coverage_is_measured_by_running(cli):
+    everything = strict_json(cli("coverage", "--format", "json", code=0).stdout)
+    assert 250 <= everything["covered"] == everything["total"] - len(everything["missing"])
+    assert everything["run_by"]["LRN"] == ["lrn"]
+    assert "CudnnRNN" in everything["missing"]
+
+
+@pytest.mark.parametrize("framework", ["torch", "jax"])
+def test_other_frameworks_pass_and_stand_beside_tensorflow(cli, framework):
+    pytest.importorskip(framework)
+    flags = ["--dtype", "float32,complex64", "--cases", 1, "--strict"]
+    rows = [
+        line.split()[0] for line in cli("run", "softmax", f"{framework}.*", *flags, code=0).stdout.splitlines()[2:6]
+    ]
+    assert rows == ["softmax", f"{framework}.softmax"] * 2
+
+
+@pytest.mark.parametrize("execution", ["eager", "jit"])
+def test_fake_quant_follows_the_straight_through_rule(execution):
+    results = audit("fake_quant", "float32", execution=execution, cases=8)
+    assert {(result.verdict, result.oracle) for result in results} == {("pass", "rule")}
+
+
+@pytest.mark.parametrize("slopes", ["midpoint", "seed", "generator"])
+def test_rrelu_passes_with_each_source_of_slopes(slopes):
+    for mode, execution in [("value", "jit"), ("reverse", "dynamic"), ("rejects", "eager")]:
+        assert verdicts(audit("rrelu", "float16", mode, execution, cases=1, pins={"slopes": slopes, "x": -1})) == {
+            "pass"
+        }
+
+
+def test_rrelu_has_the_right_slopes():
+    x = -tf.ones([2000])
+    assert randomized_leaky_relu(tf.constant([2.0, -2.0]), 0.25, 0.75).numpy().tolist() == [2, -1]
+    slopes = -randomized_leaky_relu(x, 0.25, 0.75, training=True, seed=1).numpy()
+    assert 0.25 <= slopes.min() < 0.26 < 0.74 < slopes.max() < 0.75
+
+
+def test_the_resampler_takes_x_then_y_and_fades_outside():
+    data = np.array([[1.0, 2.0], [3.0, 4.0]]).reshape(1, 2, 2, 1)
+    warp = np.array([[[1, 0], [0.5, 0.5], [-0.75, 0], [0.5, 2.5]]])
+    assert resample(tf.constant(data), tf.constant(warp)).numpy().ravel().tolist() == [2, 2.5, 0.25, 0]
+    result = check(resample, data, warp + 0.1, dtype="float16")
+    assert (result.verdict, result.oracle) == ("pass", "float64")
