@@ -41,6 +41,7 @@ class State:
 
 class Backend(ABC):
     name: str
+    lacks: re.Pattern[str]  # how the framework says that it has no kernel, gradient or compiler support
 
     @contextmanager
     def session(self, device: str, tf32: bool) -> Iterator[None]:
@@ -58,6 +59,12 @@ class Backend(ABC):
         kind, index = parse_device(device)
         if device != "cpu" and index >= (count := self.devices(kind)):
             raise UsageError(f"device {device} is not available: {self.name} sees {count or 'no'} {kind.upper()}")
+
+    def is_unsupported(self, error: Exception, backward: bool = False) -> bool:
+        """Whether the framework lacks something, as opposed to the code being broken."""
+        if re.search("not supported between instances|item assignment", str(error)):  # Python's words for a bug
+            return False
+        return isinstance(error, NotImplementedError) or bool(self.lacks.search(str(error)))
 
     def seed(self, seed: int) -> None:
         """Seed the generators that weights are initialised from."""
@@ -141,10 +148,6 @@ class Backend(ABC):
     @abstractmethod
     def compile(self, function: Native, execution: str) -> Native:
         """`function` under an execution other than eager."""
-
-    @abstractmethod
-    def is_unsupported(self, error: Exception) -> bool:
-        """Whether the framework is saying that it lacks a kernel, a gradient or compiler support."""
 
 
 def any_of(*patterns: str) -> re.Pattern[str]:

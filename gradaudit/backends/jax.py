@@ -22,6 +22,7 @@ _LACKS = any_of(
 
 class Jax(Backend):
     name = "jax"
+    lacks = _LACKS
     _callers_x64 = False
 
     @contextmanager
@@ -94,9 +95,6 @@ class Jax(Backend):
             return traced(*tensors)
 
         return call
-
-    def is_unsupported(self, error: Exception) -> bool:
-        return isinstance(error, NotImplementedError) or bool(_LACKS.search(str(error)))
 
 
 def _conjugates(tensors: Sequence[Any]) -> list[Any]:

@@ -18,8 +18,6 @@ from gradaudit.backends.keras_state import KerasState
 # The exception's type alone cannot tell a missing kernel from a broken one.
 _LACKS = any_of(
     r"not in (the )?list of allowed values",
-    r"was expected to be an? \w+ tensor but is",
-    r"that does not match expected type",
     r"Could not find device for node",
     r"No OpKernel was registered",
     r"No registered '\w+' OpKernel",
@@ -33,10 +31,12 @@ _LACKS = any_of(
     r"(?i:unsupported|unhandled|unimplemented) (primitive |element |data ?)?d?type",
     r"(?i:not (yet |currently )?(implemented|supported)|(currently )?only supports?\b|do(es)? not (yet )?support)",
 )
+_FIXED_DTYPE = any_of(r"was expected to be an? \w+ tensor but is", r"that does not match expected type")
 
 
 class TensorFlow(Backend):
     name = "tensorflow"
+    lacks = _LACKS
 
     @contextmanager
     def _session(self, device: str, tf32: bool) -> Iterator[None]:
@@ -163,8 +163,10 @@ class TensorFlow(Backend):
         loop = tf.function(lambda: tf.map_fn(traced, tf.range(size), fn_output_signature=kinds), autograph=False)
         return [self.array(matrix) for matrix in loop()]
 
-    def is_unsupported(self, error: Exception) -> bool:
-        return isinstance(error, NotImplementedError | tf.errors.UnimplementedError) or bool(_LACKS.search(str(error)))
+    def is_unsupported(self, error: Exception, backward: bool = False) -> bool:
+        # Forward, this is an op with one fixed dtype. Backward, it is code that mixed up its dtypes.
+        wrong_dtype = not backward and bool(_FIXED_DTYPE.search(str(error)))
+        return wrong_dtype or isinstance(error, tf.errors.UnimplementedError) or super().is_unsupported(error)
 
     def _all_dense(self, values: Sequence[Any]) -> list[Any]:
         return [None if value is None else self.dense(value) for value in values]

@@ -65,6 +65,7 @@ class _Holder(torch.nn.Module):
 
 class Torch(Backend):
     name = "torch"
+    lacks = _LACKS
     _device = "cpu"
 
     @contextmanager
@@ -181,9 +182,6 @@ class Torch(Backend):
 
     def compile(self, function: Native, execution: str) -> Native:
         return function
-
-    def is_unsupported(self, error: Exception) -> bool:
-        return isinstance(error, NotImplementedError) or bool(_LACKS.search(str(error)))
 
 
 def _dtype(tensor: Any) -> str:

@@ -13,7 +13,7 @@ from gradaudit.checks.program import Misplaced, Program, or_nan
 from gradaudit.checks.reference import Reference, bind_reference, bind_rule
 from gradaudit.draw import stable_seed
 from gradaudit.numerics import declared, jacobian, probe
-from gradaudit.numerics.problem import Problem, Witness
+from gradaudit.numerics.problem import Origin, Problem, Witness
 from gradaudit.numerics.table import Outcome
 from gradaudit.numerics.tolerance import largest
 
@@ -64,7 +64,8 @@ def _judge(call: Call, subject: Program, mode: str, bound: float | None) -> Judg
     outer, _, inner = mode.partition("-")
     rng = np.random.default_rng(stable_seed(call.seed, mode))
     build: Build = lambda execution, precision: Program.of(call, execution, precision)  # noqa: E731
-    reference, size = None, float(largest(subject.y))
+    origin = Origin(1 + bool(inner), subject.x.size, float(largest(subject.y)), bool(np.isfinite(subject.y).all()))
+    reference = None
     if inner:
         layout = subject.outputs if inner == "reverse" else subject.inputs
         seed = layout.round(rng.uniform(0.5, 1.5, layout.size) * rng.choice([-1, 1], layout.size))
@@ -81,7 +82,7 @@ def _judge(call: Call, subject: Program, mode: str, bound: float | None) -> Judg
     find_witness = cache(lambda: oracles.witness(reverse))
 
     def problem_for(oracle: Oracle) -> Problem:
-        return _problem(subject, reverse, oracle, find_witness, rng, max(size, float(largest(subject.y))), bound)
+        return _problem(subject, reverse, oracle, find_witness, rng, origin, bound)
 
     if call.rule is not None and not inner:
         problem = problem_for(next(iter(oracles)))
@@ -100,7 +101,7 @@ def _problem(
     oracle: Oracle,
     find_witness: Callable[[], Witness | None],
     rng: np.random.Generator,
-    size: float,
+    origin: Origin,
     bound: float | None,
 ) -> Problem:
     elsewhere = or_nan(subject.product, subject.x.size if reverse else subject.outputs.size)
@@ -126,7 +127,7 @@ def _problem(
         oracle=oracle.differences,
         find_witness=find_witness,
         rng=rng,
-        size=size,
+        origin=origin,
         bound=bound,
     )
 

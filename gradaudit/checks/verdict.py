@@ -101,6 +101,6 @@ def _raised(call: Call, error: BaseException | None) -> Result:
     if isinstance(error, Malformed):
         worst = Entry(error.slot.name, None, np.nan, np.nan)
         return Result(verdict="fail", reason=str(error), worst=worst, diagnosis=Diagnosis())
-    if call.backend.is_unsupported(error):
+    if call.backend.is_unsupported(error, backward=True):
         return Result(verdict="unsupported", reason=describe(error))
     return Result(verdict="fail", reason=f"the backward pass raised {describe(error)}")

@@ -63,7 +63,10 @@ def _examine(problem: Problem, outcome: Outcome, spot: Spot) -> bool:
         if value == 0 and np.isfinite(theoretical) and _is_staircase(problem, direction, weights):
             outcome.doubts.append(("staircase", table.block))
             return False
-        if _is_unstable(problem, direction, weights, theoretical, error if np.isfinite(error) else abs(value)):
+        gap = error if np.isfinite(error) else abs(value)
+        if _is_corner(problem, direction, weights, value, gap) or _is_unstable(
+            problem, direction, weights, theoretical, gap
+        ):
             return False
         outcome.failure = spot
     table.judged[at], table.numerical[at], table.tolerance[at] = True, value, allowed
@@ -72,6 +75,8 @@ def _examine(problem: Problem, outcome: Outcome, spot: Spot) -> bool:
 
 def _is_contaminated(problem: Problem, direction: Direction, weights: Array) -> bool:
     """Autodiff turns a zero seed times an infinite slope elsewhere into NaN. Is there such a slope?"""
+    if problem.origin.order > 1 and not problem.origin.is_finite:
+        return True
     if problem.reverse:
         weights = problem.signed(problem.outputs)
     else:
@@ -95,11 +100,28 @@ def _is_staircase(problem: Problem, direction: Direction, weights: Array) -> boo
     return len(set(levels[np.isfinite(levels)])) >= 3 and np.sum(levels != beside) <= 1
 
 
-def _is_unstable(problem: Problem, direction: Direction, weights: Array, theoretical: float, error: float) -> bool:
-    """Whether the true derivative itself moves by `error` within rounding distance of the point.
+def _is_corner(problem: Problem, direction: Direction, weights: Array, slope: float, error: float) -> bool:
+    """A kink that the line through the point does not show, such as the median of equal numbers.
 
-    That holds beside a kink, and at one that no single input reveals, such as the median of equal numbers.
+    A parallel line shows it. Unlike curvature or noise, it then looks the same at any distance.
     """
+    used, moving = weights != 0, direction.values != 0
+    for _ in range(2):
+        shift = problem.shake(2**-8)
+        step = 2 * max(abs(shift[direction.where][moving]).max(), 2**-8 * abs(problem.x[direction.where][moving]).max())
+        deviations = []
+        for scale in (1, 1 / 16):
+            parallel = problem.oracle.at(problem.x + scale * shift)
+            rise = parallel.change(direction, scale * step) - parallel.change(direction, -scale * step)
+            deviations.append(rise[used] @ weights[used] / (2 * scale * step) - slope)
+        far, near = deviations
+        if abs(near) > error / 200 and abs(far - near) < abs(near) / 8:
+            return True
+    return False
+
+
+def _is_unstable(problem: Problem, direction: Direction, weights: Array, theoretical: float, error: float) -> bool:
+    """Whether the true derivative itself moves by `error` within rounding distance, as it does beside a kink."""
     rounding = tolerance.SHAKE * problem.eps if problem.bound is None else 0
     # Differences cannot see between points that are closer than this.
     size = max(rounding, problem.oracle.eps**0.42)
@@ -121,11 +143,8 @@ def _stays(problem: Problem, direction: Direction, weights: Array, size: float, 
 def _spread(problem: Problem, direction: Direction, weights: Array, hint: float, size: float, error: float) -> float:
     """The range of the numerical derivative over points around this one."""
     estimates: list[Estimate] = []
-    for pair in range(6 if problem.x.size < 10**5 else 2):
+    for _ in range(4 if problem.x.size < 10**5 else 2):
         shift = problem.shake(size)
-        if problem.reverse and pair % 2:
-            # An entry that stays put among moving rivals is the likeliest to be picked by a median or a sort.
-            shift[direction.where] = 0
         for side in (1, -1):
             nearby = problem.oracle.at(problem.x + side * shift)
             estimate = nearby.quick(direction, weights)

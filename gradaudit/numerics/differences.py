@@ -208,5 +208,5 @@ def _choose(value: Array, bar: Array, gap: Array, steps: Array, hint: Array, siz
     # Sides that stay as far apart at the finest steps are a jump, however straight the line looks from afar.
     before, last = (gap * steps)[-2:]
     jump = (abs(last - before) < 0.02 * abs(last)) & (abs(last) > eps**0.4 * steps[0] * abs(value[0]))
-    jump &= abs(last) > eps**0.5 * np.maximum(size, eps**0.5)
+    jump &= abs(last) > eps**0.5 * np.maximum(size, eps**0.25)
     return Estimate(value[chosen, outputs], np.where(kink | jump, np.inf, bar[chosen, outputs]))

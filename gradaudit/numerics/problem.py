@@ -22,6 +22,15 @@ class Witness(NamedTuple):
     eps: float
 
 
+class Origin(NamedTuple):
+    """The function under audit, of which a second-order problem sees only the first derivative."""
+
+    order: int
+    inputs: int  # how much of x is its own; the rest is an upstream gradient
+    size: float  # of its largest output
+    is_finite: bool
+
+
 @dataclass
 class Problem:
     x: Array
@@ -36,12 +45,18 @@ class Problem:
     oracle: Differences
     find_witness: Callable[[], Witness | None]  # a call, because most small cases never need one
     rng: np.random.Generator
-    size: float  # of the function's largest output; at second order, also of the one that it derives from
+    origin: Origin
     bound: float | None = None  # the user's own tolerance
 
     @property
     def outputs(self) -> int:
         return self.oracle.y.size
+
+    @property
+    def size(self) -> float:
+        """Of the largest output, of this function or its origin."""
+        y = self.oracle.y
+        return max(self.origin.size, float(np.max(abs(y), where=np.isfinite(y), initial=0)))
 
     @property
     def is_small(self) -> bool:
@@ -79,6 +94,9 @@ class Problem:
         if self.reverse:
             return Direction.axis(where.start + entry), seed
         return Direction(where, seed[where]), one_hot(self.outputs, entry)
+
+    def towards_zero(self, factor: float) -> Array:
+        return np.where(np.arange(self.x.size) < self.origin.inputs, factor, 1) * self.x
 
     def shake(self, size: float) -> Array:
         """A random change of each input by up to `size` times its own magnitude."""

@@ -75,10 +75,10 @@ def _allowances(problem: Problem, block: int, seed: Array, move_inputs: bool) ->
     """Ever better estimates of the error that rounding alone can cause in each entry."""
     part, witness = problem.part(block), problem.witness().product
     separate = witness is not problem.subject
-    y, x = problem.size, problem.oracle.magnitudes[problem.blocks[block]]
+    y, terms = problem.size, _term_size(problem, block)
     unit = ROUNDINGS * problem.eps * float(largest(seed))
     # Terms that cancel leave noise. This cap keeps garbage and half-precision sums from passing as that.
-    cap = min(8 * unit, float(largest(seed)) / 8) * max(y / x.min(), 1)
+    cap = min(8 * unit, float(largest(seed)) / 8) * terms
     # At least thousands of the oracle's ulps, so that a moved point does not land on a tie again.
     size = max(SHAKE * problem.eps, min(2**14 * problem.oracle.eps, problem.oracle.eps**0.6)) * move_inputs
 
@@ -100,8 +100,25 @@ def _allowances(problem: Problem, block: int, seed: Array, move_inputs: bool) ->
     if move_inputs:
         # A backward pass that starts from the rounded output, as tanh's does, keeps the absolute error of the
         # steep region where the function has gone flat.
-        steep = np.max([np.nan_to_num(abs(witness(problem.x * k, seed)[part]), posinf=0) for k in (0.5, 0.125, 0)], 0)
-        yield np.minimum(ROUNDINGS * problem.eps * steep, unit * y / max(x.max() / 8, 1))
+        here, halfway = (largest(witness(problem.towards_zero(k), seed)[part]) for k in (1, 0.5))
+        # Only an exponential tail counts. One like atan's, which a halved input makes 4 times steeper, does not.
+        if halfway > 5 * here:
+            # Under other signs too, in case this seed's terms happen to cancel.
+            seeds = [seed, seed * problem.rng.choice([-1, 1], seed.size), seed * (abs(seed) == largest(seed))]
+            steep = max(largest(witness(problem.towards_zero(k), s)[part]) for k in (0.25, 0.125, 0.01) for s in seeds)
+            yield np.minimum(ROUNDINGS * problem.eps * np.maximum(steep, halfway), unit * max(y, 1) / 3)
+
+
+def _term_size(problem: Problem, block: int) -> Array:
+    """How large the terms inside a derivative can be: dividing by an input adds a power of it at each order."""
+    where, typical = problem.blocks[block], problem.oracle.magnitudes
+    x = np.minimum(np.where(problem.x != 0, abs(problem.x), typical), typical)
+    if problem.reverse and where.stop <= problem.origin.inputs:
+        x = x[where]
+    else:
+        # The entry may depend on any input, and the smallest of very many would excuse anything.
+        x = (x if problem.is_small else typical)[: problem.origin.inputs].min()
+    return np.maximum(problem.size / x, 1) * np.maximum(1 / x, 1) ** (problem.origin.order - 1)
 
 
 class _Range:

@@ -1,3 +1,4 @@
+import operator
 import subprocess
 import sys
 
@@ -27,6 +28,8 @@ def test_indexed_slices_with_repeated_rows():
         (lambda x, dy: tf.reduce_sum(dy), "has shape [], not [3, 2]"),
         (lambda x, dy: tf.cast(dy, tf.float32), "has dtype float32, not float64"),
         (lambda x, dy: None, "theoretical None"),
+        (lambda x, dy: dy * tf.ones([], tf.float32), "the backward pass raised"),
+        (lambda x, dy: operator.setitem(dy, 0, 1), "the backward pass raised"),
         (lambda x, dy: (dy, dy), "the backward pass raised"),
     ],
 )

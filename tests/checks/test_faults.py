@@ -50,6 +50,12 @@ def test_a_sum_accumulated_in_half_precision_fails():
     assert check(with_backward(lambda x: tf.tile(x, [2000]), backward), np.ones(1), dtype="bfloat16").verdict == "fail"
 
 
+def test_an_overflow_inside_the_backward_pass_is_not_taken_for_saturation():
+    arctangent = with_backward(tf.atan, lambda x, dy: dy / (1 + x * x))
+    assert check(arctangent, np.array([200.0]), dtype="float16").verdict == "pass"
+    assert check(arctangent, np.array([300.0]), dtype="float16").verdict == "fail"
+
+
 def test_a_bug_at_an_exact_zero_or_tie_is_not_excused():
     at_zero = with_backward(tf.sin, lambda x, dy: dy * tf.cos(x) * tf.abs(tf.sign(x)))
     at_tie = with_backward(tf.reduce_logsumexp, lambda x, dy: dy * (tf.nn.softmax(x) if x[0] != x[1] else x * [1, 0]))

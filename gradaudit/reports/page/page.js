@@ -6,9 +6,11 @@ const SELECTS = ["status", "dtype", "mode", "execution"];
 const PAGE = 100;
 
 const byId = (id) => document.getElementById(id);
+// A matching value must not make an op look verified when its gradient was not.
+const rank = (r) => (r.status === "pass" && ["value", "rejects"].includes(r.mode) ? SEVERITY.length : SEVERITY.indexOf(r.status));
 const results = JSON.parse(byId("data").textContent)
   .map((record) => Object.fromEntries(FIELDS.map((name, i) => [name, record[i]])))
-  .sort((a, b) => SEVERITY.indexOf(a.status) - SEVERITY.indexOf(b.status));
+  .sort((a, b) => rank(a) - rank(b));
 let shown = [];
 let cell = null; // the op and dtype picked in the matrix
 
@@ -45,7 +47,7 @@ function drawMatrix(matching) {
   for (const r of matching) {
     if (!ops.has(r.op)) ops.set(r.op, new Map());
     const worst = ops.get(r.op).get(r.dtype);
-    if (!worst || (worst.status === r.status && numeric(r.error) > numeric(worst.error))) ops.get(r.op).set(r.dtype, r);
+    if (!worst || (rank(worst) === rank(r) && numeric(r.error) > numeric(worst.error))) ops.get(r.op).set(r.dtype, r);
   }
   const body = element("tbody", {});
   for (const [op, row] of ops) {
