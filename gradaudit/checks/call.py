@@ -63,6 +63,10 @@ class Call:
         """The differentiated tensors."""
         return [tensor for tensor in self.tensors if tensor.wrt]
 
+    @property
+    def is_random(self) -> bool:
+        return self.pinned or bool(self.state.generators)
+
     def with_tensors(self, change: Callable[[Tensor], Tensor]) -> "Call":
         return replace(self, tensors=[change(tensor) for tensor in self.tensors])
 

@@ -139,10 +139,11 @@ def _by_differences(subject: Program, oracles: Oracles, problem_for: Callable[[O
         problem = problem_for(oracle)
         outcome = jacobian.judge(problem) if problem.is_small else probe.judge(problem)
         judgement = Judgement(subject, problem, outcome, oracle.name)
-        if not oracle.disagreement or judgement.passed:
+        gap = 0 if judgement.passed else oracle.disagreement or oracles.compiled_distance(oracle)
+        if not gap:
             break
-        distant.append((judgement, oracle.disagreement))
-    if not distant or (judgement.outcome.failure and not oracle.disagreement):
+        distant.append((judgement, gap))
+    if not distant or (judgement.outcome.failure and not gap):
         return judgement
 
     first, gap = distant[0]

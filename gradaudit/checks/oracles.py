@@ -25,7 +25,9 @@ class Oracle(NamedTuple):
 
 def distance(subject: Program, value: Callable[..., np.ndarray], y: np.ndarray) -> float:
     """0 if `value`, which gives `y` at the subject's point, is the subject's function as far as rounding shows."""
-    return values.disagreement(subject.y, y, or_nan(value, y.size), subject.x, subject.limits.eps)
+    return values.disagreement(
+        subject.y, y, or_nan(value, y.size), subject.x, subject.limits.eps, subject.call.is_random
+    )
 
 
 class Oracles:
@@ -55,6 +57,15 @@ class Oracles:
         if subject.execution != "eager" or self._own != "float64":
             yield self._from_program(self._own, subject)
 
+    def compiled_distance(self, oracle: Oracle) -> float:
+        """Whether compiling changes the function, as a compiler's own random stream does, seen in high precision."""
+        eager, execution = oracle.program, self._subject.execution
+        if eager is None or eager.execution == execution or not (compiled := self._program(execution, oracle.name)):
+            return 0
+        # Float32 inside is no other function, and a compiler may round it differently.
+        eps = max(eager.limits.eps, dtypes.limits("float32").eps)
+        return values.disagreement(compiled.y, eager.y, oracle.differences.function, eager.x, eps, False)
+
     def witness(self, reverse: bool) -> Witness | None:
         """The most precise eager autodiff of the same function, if there is one apart from the subject."""
         subject = self._subject
@@ -79,7 +90,9 @@ class Oracles:
         )
         got, truth = or_nan(subject.value, subject.y.size)(x), or_nan(value, subject.y.size)
         want = truth(x)
-        return not values.disagreement(np.where(np.isfinite(want), got, np.nan), want, truth, x, subject.limits.eps)
+        return not values.disagreement(
+            np.where(np.isfinite(want), got, np.nan), want, truth, x, subject.limits.eps, False
+        )
 
     def _product(self, program: Program, reverse: bool) -> Callable[..., np.ndarray]:
         def product(x: np.ndarray, seed: np.ndarray) -> np.ndarray:

@@ -36,7 +36,7 @@ def bind_reference(call: Call, subject: Program, keep_integers: bool = False) ->
     except Exception as error:
         errors = [error]
     # It returned tensors or refused arrays. A random reference must draw from the subject's own stream.
-    execution = subject.execution if call.pinned or call.state.generators else "eager"
+    execution = subject.execution if call.is_random else "eager"
     for precision in ("float64", "float32", None):
         try:
             program = Program.of(call, execution, precision, target=reference, keep_integers=keep_integers)

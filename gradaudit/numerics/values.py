@@ -31,15 +31,18 @@ def tolerances(
     return tolerance
 
 
-def disagreement(got: Array, want: Array, truth: Callable[[Array], Array], x: Array, eps: float) -> float:
+def disagreement(
+    got: Array, want: Array, truth: Callable[[Array], Array], x: Array, eps: float, is_random: bool
+) -> float:
     """0 if two versions of a function agree as far as rounding allows, or else their relative distance."""
     if got.shape != want.shape:
         return np.inf
     # A value that overflows only in the narrower type is no sign of another function.
     error = np.where(np.isfinite(got), errors(got, want), 0)
     size = float(largest(want))
-    # Generous: a sloppy forward pass, such as log(1 + x), still computes the same function.
-    floor = 3 * eps * max(size, 1)
+    # Generous: a sloppy forward pass, such as log(1 + x), still computes the same function. Other random numbers
+    # do not, however close the values are.
+    floor = eps * size / 3 if is_random else 3 * eps * max(size, 1)
     if (error <= ROUNDINGS * floor).all() or (error <= tolerances(error, want, truth, x, eps, floor)).all():
         return 0.0
     return float(error.max() / max(size, 1e-300))

@@ -109,6 +109,13 @@ def test_a_random_function_is_pinned(execution, dtype):
     assert check(doubled, normal(12), dtype=dtype, execution=execution).verdict == "fail"
 
 
+def test_a_compilers_own_random_stream_raises_no_alarm():
+    def jitter(x):
+        return x * tf.cast(tf.random.stateless_uniform(x.shape, [1, 2], 0.9, 1.1), x.dtype)
+
+    assert check(jitter, normal(12) / 2, dtype="bfloat16", execution="jit").verdict == "pass"
+
+
 def test_a_function_that_cannot_be_pinned_is_inconclusive_with_a_remedy():
     rng = np.random.default_rng(0)
     result = check(lambda x: x * rng.random(3), normal(3))
