@@ -136,6 +136,8 @@ def _by_differences(subject: Program, oracles: Oracles, problem_for: Callable[[O
     """An oracle whose value differs from the subject's may be another function, so it can acquit but not convict."""
     distant: list[tuple[Judgement, float]] = []
     for oracle in oracles:
+        if oracle.disagreement and subject.call.is_random:
+            continue  # it drew other numbers
         problem = problem_for(oracle)
         outcome = jacobian.judge(problem) if problem.is_small else probe.judge(problem)
         judgement = Judgement(subject, problem, outcome, oracle.name)

@@ -199,10 +199,13 @@ def _choose(value: Array, bar: Array, gap: Array, steps: Array, hint: Array, siz
     rival = np.where(contradicts, bar, np.inf).argmin(0)
     by_hint = abs(value[rival, outputs] - hint) < abs(value[best, outputs] - hint)
     by_default = np.isnan(hint) & (rival < best) & (bar[rival, outputs] < 0.02 * apart[rival, outputs])
+    # Without a hint, the coarse slope wins only if what it glosses over is as small as rounding.
+    by_default &= (bar * steps)[rival, outputs] < 0.02 * size
     chosen = np.where(contradicts.any(0) & (by_hint | by_default), rival, best)
 
     # A gap that holds steady as the step shrinks, and that no finer window resolves, is a kink.
     steady = abs(np.diff(gap, axis=0)) < 0.02 * abs(gap[1:])
+    steady &= (abs(gap) * steps > 16 * eps * size)[1:]  # rounding alone can fall into a steady pattern
     finest_bar = np.minimum.accumulate(bar[::-1])[::-1]
     kink = (steady[1:] & steady[:-1] & (finest_bar[2:] > abs(gap[2:]) / 8)).any(0)
     # Sides that stay as far apart at the finest steps are a jump, however straight the line looks from afar.
