@@ -32,4 +32,6 @@ def test_the_reproduction(title, code, gives, right):
     if gives == "None":
         assert names["got"] is None
     else:
-        np.testing.assert_allclose(tf.convert_to_tensor(names["got"]), eval(gives, {"nan": np.nan, "inf": np.inf}), 1e-3, 1e-6)
+        np.testing.assert_allclose(
+            tf.convert_to_tensor(names["got"]), eval(gives, {"nan": np.nan, "inf": np.inf}), 1e-3, 1e-6
+        )

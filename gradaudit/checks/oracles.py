@@ -85,14 +85,12 @@ class Oracles:
     def _agrees_nearby(self, value: Callable[..., np.ndarray]) -> bool:
         """Two different functions can meet at one point, as many do at zero."""
         subject = self._subject
-        x = subject.inputs.round(
-            subject.x + self._magnitudes * np.random.default_rng(0).uniform(0, 0.25, subject.x.size)
-        )
-        got, truth = or_nan(subject.value, subject.y.size)(x), or_nan(value, subject.y.size)
+        shift = self._magnitudes * np.random.default_rng(0).uniform(0.25, 0.5, subject.x.size)
+        x = subject.inputs.round(subject.x + shift)
+        truth = or_nan(value, subject.y.size)
         want = truth(x)
-        return not values.disagreement(
-            np.where(np.isfinite(want), got, np.nan), want, truth, x, subject.limits.eps, False
-        )
+        got = np.where(np.isfinite(want), or_nan(subject.value, subject.y.size)(x), np.nan)
+        return not values.disagreement(got, want, truth, x, subject.limits.eps, subject.call.is_random)
 
     def _product(self, program: Program, reverse: bool) -> Callable[..., np.ndarray]:
         def product(x: np.ndarray, seed: np.ndarray) -> np.ndarray:
@@ -126,4 +124,8 @@ class Oracles:
         differences = Differences(function, subject.x, eps, self._magnitudes)
         # An output that overflows in the dtype under test has no derivative there.
         differences.y = np.where(np.isfinite(subject.y), y, np.nan)
-        return Oracle(name, differences, distance(subject, value, y), program)
+        gap = distance(subject, value, y)
+        # Two dropout masks give one value where they differ only at zeros.
+        if not gap and subject.call.is_random and program is not subject and not self._agrees_nearby(value):
+            gap = np.inf
+        return Oracle(name, differences, gap, program)

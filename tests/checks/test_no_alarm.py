@@ -109,6 +109,11 @@ def test_a_random_function_is_pinned(execution, dtype):
     assert check(doubled, normal(12), dtype=dtype, execution=execution).verdict == "fail"
 
 
+def test_masks_that_differ_between_dtypes_only_at_zeros_raise_no_alarm():
+    results = [check(lambda x: tf.nn.dropout(x, 0.5), np.array([0.0, 1.0]), dtype="float16", seed=s) for s in range(8)]
+    assert "fail" not in {result.verdict for result in results}
+
+
 def test_a_compilers_own_random_stream_raises_no_alarm():
     def jitter(x):
         return x * tf.cast(tf.random.stateless_uniform(x.shape, [1, 2], 0.9, 1.1), x.dtype)
