@@ -34,13 +34,13 @@ def seconds(*command: object) -> float:
 
 def main() -> None:
     commands = [[sys.executable, "-c", "import tensorflow"], [*GRADAUDIT, "run", "lrn", "--dtype", "float16"]]
-    rounds = [[seconds(*command) for command in [*commands, [*GRADAUDIT, "--help"]]] for _ in range(3)]
+    rounds = [[seconds(*command) for command in [*commands, [*GRADAUDIT, "--help"]]] for _ in range(2)]
     base, lrn, help_text = map(statistics.median, zip(*rounds, strict=True))
     print(f"import tensorflow: {base:.1f} s; run lrn: {lrn / base:.2f}x; --help: {help_text / base:.3f}x")
 
-    sweep = [*GRADAUDIT, "run", "softmax", "selu", "conv2d", "--cases", 150]
+    sweep = [*GRADAUDIT, "run", "softmax", "selu", "conv2d", "--cases", 80]
     one, two = (seconds(*sweep, "--jobs", jobs) for jobs in (1, 2))
-    print(f"a sweep of 3,000 cases: {one:.0f} s with one worker, {two:.0f} s with two: {one / two:.2f}x")
+    print(f"a sweep of 1,600 cases: {one:.0f} s with one worker, {two:.0f} s with two: {one / two:.2f}x")
 
     output = subprocess.run([sys.executable, "-c", LARGE], check=True, capture_output=True).stdout
     growth, index, taken, peak = json.loads(output)

@@ -75,7 +75,7 @@ class Differences:
         return Estimate(value[0].T, bar[0].T)
 
     def screen(self, indices: Array) -> Estimate | None:
-        """Many columns from two calls each, good to half the oracle's digits. None if it lacks those digits."""
+        """Many columns from one call each, good to half the oracle's digits. None if it lacks those digits."""
         step = _power_of_two(2 * self.eps**0.5)
         steps = step * self.magnitudes[indices]
         # Rounding inside the function would make it look flat at so fine a step, so try one direction both ways.
@@ -88,9 +88,9 @@ class Differences:
             abs(fine - coarse.value) + coarse.bar <= 8 * step * (abs(coarse.value) + abs(self.y)).max(initial=0)
         ).all():
             return None
-        (plus,), (minus,) = self._column_changes(indices, steps[None])
-        value = (plus - minus) / (2 * steps[:, None])
-        bar = (abs(plus + minus) + self.eps * (abs(self.y) + abs(value * self.x[indices, None]))) / (2 * steps[:, None])
+        # That direction has also ruled out kinks, so one side is enough.
+        value = self._column_changes(indices, steps[None], (1,))[0, 0] / steps[:, None]
+        bar = step * abs(value) + self.eps * (abs(self.y) + abs(value * self.x[indices, None])) / (2 * steps[:, None])
         return Estimate(value.T, np.where(np.isnan(bar), np.inf, bar).T)
 
     def quick(self, direction: Direction, weights: Array | None = None) -> Estimate:
@@ -130,13 +130,13 @@ class Differences:
             best.value[part], best.bar[part] = _choose(*windows, steps[2:, None], hints[part], size[part], self.eps)
         return best
 
-    def _column_changes(self, indices: Array, steps: Array) -> Array:
+    def _column_changes(self, indices: Array, steps: Array, sides: tuple[int, ...] = (1, -1)) -> Array:
         """The outputs' changes, by side, rung and column."""
-        values = np.empty((2, *steps.shape, self.y.size))
+        values = np.empty((len(sides), *steps.shape, self.y.size))
         for (rung, column), step in np.ndenumerate(steps):
-            for side, signed in enumerate((step, -step)):
+            for side, sign in enumerate(sides):
                 moved = self.x.copy()
-                moved[indices[column]] += signed
+                moved[indices[column]] += sign * step
                 values[side, rung, column] = self.function(moved)
         return values - self.y
 
