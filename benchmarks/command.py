@@ -28,7 +28,8 @@ print(json.dumps([report[1000] / report[100], failure.worst.index, failure.secon
 
 def seconds(*command: object) -> float:
     start = time.perf_counter()
-    subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    done = subprocess.run(list(map(str, command)), capture_output=True)
+    assert done.returncode in (0, 1), done.stderr  # a finding does not spoil a timing
     return time.perf_counter() - start
 
 
