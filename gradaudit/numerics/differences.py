@@ -13,7 +13,7 @@ Array = np.ndarray
 MARGIN = 3  # error bars are estimates, so a comparison allows this many of them
 _RATIO = 4  # between one step and the next; a power of two keeps x + h exact
 _MAX_RUNGS = 80
-_CHUNK = 2**16  # outputs extrapolated at once, which bounds memory
+_CHUNK = 2**13  # outputs extrapolated at once, which bounds memory and stays in the cache
 
 
 class Estimate(NamedTuple):
@@ -98,8 +98,12 @@ class Differences:
         unit, reach, _ = self._scales(direction)
         steps = self._quick_steps() * unit
         pick, size = self._reader(weights, slice(None))
-        value, bar, _ = self._windows(*self._sample(direction, steps, pick), steps[:, None], size, reach)
-        return Estimate(value[0], bar[0])
+        plus, minus = self._sample(direction, steps, pick)
+        estimate = Estimate(np.empty(size.shape), np.empty(size.shape))
+        for part in _chunks(size.size):
+            value, bar, _ = self._windows(plus[:, part], minus[:, part], steps[:, None], size[part], reach)
+            estimate.value[part], estimate.bar[part] = value[0], bar[0]
+        return estimate
 
     def careful(
         self,
@@ -124,8 +128,7 @@ class Differences:
         plus, minus = self._sample(direction, steps, pick)
         hints = np.broadcast_to(np.nan if hint is None else hint, size.shape)
         best = Estimate(np.empty(size.shape), np.empty(size.shape))
-        for start in range(0, size.size, _CHUNK):
-            part = slice(start, start + _CHUNK)
+        for part in _chunks(size.size):
             windows = self._windows(plus[:, part], minus[:, part], steps[:, None], size[part], reach)
             best.value[part], best.bar[part] = _choose(*windows, steps[2:, None], hints[part], size[part], self.eps)
         return best
@@ -156,7 +159,8 @@ class Differences:
         """How to reduce a change in all outputs to the numbers wanted, and those numbers' own sizes."""
         if weights is None:
             return lambda change: change[outputs], abs(self.y[outputs])
-        used = np.flatnonzero(weights)
+        # An output with no weight may be NaN. Picking out the others copies them, so it is avoided where it can be.
+        used: Array | slice = slice(None) if weights.all() else np.flatnonzero(weights)
         factors = weights[used]
         size = abs(self.y[used] * factors).max(initial=0, keepdims=True)
         return lambda change: np.sum(change[used] * factors, keepdims=True), size
@@ -177,6 +181,10 @@ class Differences:
         bar = abs(slopes[1:] - slopes[:-1]) + abs(gap) / 2 + rounding / 2
         bar[np.isnan(bar)] = np.inf
         return value, bar, gap
+
+
+def _chunks(size: int) -> list[slice]:
+    return [slice(start, start + _CHUNK) for start in range(0, size, _CHUNK)]
 
 
 def _power_of_two(number: float) -> float:

@@ -37,7 +37,7 @@ def judge(problem: Problem) -> Outcome:
         table = tolerance.tabulate(
             problem, block, seeds, orient(theoretical[:, where]), Estimate(*map(orient, truth)), scales[block]
         )
-        table.is_jacobian = True
+        table.is_jacobian, table.steepest = True, float(scales[block])
         table.judged &= orient(usable[:, where])
         failed = settle(problem, outcome, table)
         judged = orient(table.judged)
@@ -106,6 +106,7 @@ def _dense(problem: Problem, block: int, truth: Estimate, judged: Array) -> Tabl
     scale = np.maximum(tolerance.scale_of(problem, sums, 1), terms)
     theoretical = problem.products(seeds)[:, problem.part(block)]
     table = tolerance.tabulate(problem, block, seeds, theoretical, sums, scale)
+    table.steepest = float(terms)
     table.judged &= (weights != 0).astype(float) @ ~judged == 0
     table.judged &= np.isfinite(theoretical) | judged.all(0)
     return table

@@ -66,8 +66,18 @@ def _patterns(problem: Problem, block: int) -> Iterator[Array]:
 
 def _bisect(candidates: Array, discrepancy: Callable[[Array], float]) -> int:
     """Follow the half that disagrees more, down to one entry."""
+    whole = np.inf
     while candidates.size > 1:
-        candidates = max(np.array_split(candidates, 2), key=discrepancy)
+        first, second = np.array_split(candidates, 2)
+        gap = discrepancy(first)
+        share = gap / whole if 0 < whole < np.inf else np.nan
+        # Where one half holds all of the gap or none of it, the other need not be measured.
+        if abs(share - 1) < 0.01:
+            candidates = first
+        elif share < 0.01:
+            candidates = second
+        else:
+            whole, candidates = max((gap, first), (discrepancy(second), second), key=lambda pair: pair[0])
     return int(candidates[0])
 
 
@@ -227,13 +237,12 @@ class _Reverse:
         return np.zeros(values.size, bool)
 
     def _narrow(self, block: int, values: Array, seed: Array, witness: Array) -> int:
-        problem, where = self.problem, self.problem.blocks[block]
+        problem, where, used = self.problem, self.problem.blocks[block], seed != 0
 
         def discrepancy(kept: Array) -> float:
             direction = Direction(where, _restricted(values, kept))
             slopes = _slopes(problem, direction)
-            used = (seed != 0) & np.isfinite(slopes.bar)
-            gap = abs(witness[kept] @ values[kept] - seed[used] @ slopes.value[used])
+            gap = abs(witness[kept] @ values[kept] - seed @ np.where(np.isfinite(slopes.bar) & used, slopes.value, 0))
             return np.nan_to_num(gap, nan=np.inf)
 
         # In order of value, so that halving keeps ties together.

@@ -19,6 +19,7 @@ class Table:
     tolerance: Array
     judged: Array
     scale: Array  # for each row, the size of a large entry
+    steepest: float = 0  # the Jacobian's largest entry, where the whole of it is known
     is_jacobian: bool = False  # the seeds are one-hot
     witnessed: bool = False  # `numerical` holds a witness's values, not differences
 

@@ -11,6 +11,7 @@ from gradaudit.numerics.table import Table
 ROUNDINGS = 10  # rounding errors allowed, in units of eps times the largest entry
 SHAKE = 3  # how far inputs are moved to measure conditioning, in eps
 SLACK = 1.25  # a sampled range falls short of the true one
+_FAR = 2**-4  # the most that inputs are moved to measure noise, relative to their size
 
 
 def largest(values: Array, axis: int | None = None) -> Array:
@@ -62,7 +63,7 @@ def widen(problem: Problem, table: Table, row: int, *, move_inputs: bool = True)
     missing = judged & (error > tight) & np.isfinite(error)
     if not missing.any():
         return
-    for allowance in _allowances(problem, table.block, table.seeds[row], move_inputs):
+    for allowance in _allowances(problem, table, row, np.where(missing, error, np.inf), move_inputs):
         np.fmax(tolerance, np.where(missing, allowance, 0), out=tolerance)
         if not (missing & (error > tolerance)).any():
             break
@@ -71,14 +72,14 @@ def widen(problem: Problem, table: Table, row: int, *, move_inputs: bool = True)
     judged &= ~(missing & (error <= tolerance) & (tolerance > np.maximum(far, 2 * tight)))
 
 
-def _allowances(problem: Problem, block: int, seed: Array, move_inputs: bool) -> Iterator[Array]:
+def _allowances(problem: Problem, table: Table, row: int, error: Array, move_inputs: bool) -> Iterator[Array]:
     """Ever better estimates of the error that rounding alone can cause in each entry."""
-    part, witness = problem.part(block), problem.witness().product
-    separate = witness is not problem.subject
-    y, terms = problem.size, _term_size(problem, block)
+    seed, part, witness = table.seeds[row], problem.part(table.block), problem.witness().product
+    y, terms = problem.size, np.maximum(_term_size(problem, table.block), table.steepest)
     unit = ROUNDINGS * problem.eps * float(largest(seed))
     # Terms that cancel leave noise. This cap keeps garbage and half-precision sums from passing as that.
     cap = min(8 * unit, float(largest(seed)) / 8) * terms
+    may_be_noise = witness is not problem.subject and (error <= cap).any()
     # At least thousands of the oracle's ulps, so that a moved point does not land on a tie again.
     size = max(SHAKE * problem.eps, min(2**14 * problem.oracle.eps, problem.oracle.eps**0.6)) * move_inputs
 
@@ -91,9 +92,8 @@ def _allowances(problem: Problem, block: int, seed: Array, move_inputs: bool) ->
             point, shaken = problem.x + side * shift, seed + side * wobble
             precise = witness(point, shaken)[part]
             conditioning.add(precise)
-            if separate:
-                point, shaken = problem.round_point(point), problem.round_seed(shaken)
-                noise.add(problem.subject(point, shaken)[part] - witness(point, shaken)[part])
+            if may_be_noise:
+                noise.add(_kernel_error(problem, point, shaken)[part])
         if pair in (1, 11):
             yield np.fmax(SLACK * conditioning.width, np.minimum(2 * noise.width, cap))
 
@@ -107,6 +107,27 @@ def _allowances(problem: Problem, block: int, seed: Array, move_inputs: bool) ->
             seeds = [seed, seed * problem.rng.choice([-1, 1], seed.size), seed * (abs(seed) == largest(seed))]
             steep = max(largest(witness(problem.towards_zero(k), s)[part]) for k in (0.25, 0.125, 0.01) for s in seeds)
             yield np.minimum(ROUNDINGS * problem.eps * np.maximum(steep, halfway), unit * max(y, 1) / 3)
+
+    if move_inputs and may_be_noise:
+        yield np.minimum(2 * _distant_noise(problem, seed, part), cap)
+
+
+def _distant_noise(problem: Problem, seed: Array, part: slice) -> Array:
+    """The kernel's noise, seen from further off: where the function is flat, near points all round the same way.
+
+    A real fault also changes over that distance, but smoothly, so it drops out of the mean of two opposite points.
+    """
+    noise, size = _Range(), min(256 * problem.eps, _FAR)
+    for _ in range(12):
+        shift, wobble = problem.shake(size), seed * problem.rng.uniform(-size, size, seed.size)
+        ahead, behind = (_kernel_error(problem, problem.x + s * shift, seed + s * wobble)[part] for s in (1, -1))
+        noise.add((ahead + behind) / 2)
+    return noise.width
+
+
+def _kernel_error(problem: Problem, point: Array, seed: Array) -> Array:
+    point, seed = problem.round_point(point), problem.round_seed(seed)
+    return problem.subject(point, seed) - problem.witness().product(point, seed)
 
 
 def _term_size(problem: Problem, block: int) -> Array:
