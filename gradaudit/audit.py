@@ -9,11 +9,10 @@ from gradaudit import execute, gate, plan, runners, selection, shrink
 from gradaudit.case import Case
 from gradaudit.errors import UsageError
 from gradaudit.result import Diagnosis, Result, Run
-from gradaudit.runners.base import Lost, Runner
+from gradaudit.runners.base import SETUP_SECONDS, Lost, Runner
 from gradaudit.settings import Settings
 
 _MAX_SHRUNK = 8  # failures of different ops or modes
-_SETUP_SECONDS = 120  # loading users' files and shrinking get this much beyond the timeout
 
 
 class Audit:
@@ -29,17 +28,17 @@ class Audit:
     def started(self) -> Iterator[Runner]:
         """Start the workers and plan the cases. Raises UsageError for a sweep that cannot be done."""
         with runners.create(self.settings, selection.needs(self.settings), self.logs) as runner:
-            survey = runner.call(selection.survey, self.settings, self.settings.timeout + _SETUP_SECONDS)
+            survey = runner.call(selection.survey, self.settings, self.settings.timeout + SETUP_SECONDS)
             if isinstance(survey, Lost):
                 raise UsageError(f"loading the ops failed: {survey.reason}")
             self.ops, self._environment = survey.ops, survey.environment
-            self.cases = plan.cases(survey.ops, self.settings, survey.gpus)
+            self.cases = plan.cases(survey.ops, self.settings)
             yield runner
 
     def reuse(self, earlier: Sequence[Result]) -> list[Result]:
         """Take over the results of an earlier run that are of exactly this sweep's cases."""
         planned = {case.id: case for case in self.cases}
-        return [self._keep(result) for result in earlier if result.case and result.case == planned.get(result.id)]
+        return [self._keep(r) for r in earlier if r.case and planned.get(r.id) in (r.case, r.case.on_any_gpu)]
 
     def sweep(self, runner: Runner, finished: Callable[[Result], None]) -> None:
         waiting = [case for case in self.cases if case.id not in self._results]
@@ -54,7 +53,7 @@ class Audit:
             if result.verdict == "fail" and not result.known and result.mode != "rejects":
                 firsts.setdefault((result.op, result.mode), result)
         chosen = list(firsts.values())[:_MAX_SHRUNK]
-        for failure, shrunk in runner.map(shrink.shrink, chosen, self.settings.timeout + _SETUP_SECONDS):
+        for failure, shrunk in runner.map(shrink.shrink, chosen, self.settings.timeout + SETUP_SECONDS):
             if isinstance(shrunk, Lost):
                 continue
             diagnosis = failure.diagnosis = failure.diagnosis or Diagnosis()

@@ -1,6 +1,6 @@
 """One unit of work. Plain data, so that it can cross a process boundary and be stored."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 
@@ -32,3 +32,8 @@ class Case:
     @property
     def id(self) -> str:
         return f"{self.op}/{self.dtype}/{self.mode}/{self.execution}/{self.seed}/{self.number}"
+
+    @property
+    def on_any_gpu(self) -> "Case":
+        """The case as it was planned, before a worker gave it its own GPU."""
+        return replace(self, device="gpu") if self.device.startswith("gpu") else self

@@ -16,6 +16,13 @@ from gradaudit.errors import describe
 from gradaudit.result import Result
 
 
+def prepare(case: Case, seat: int) -> Case:
+    """Load what the case needs, which is not the case's own time, and give it this worker's GPU."""
+    op, backend = loading.find(case.source), backends.load(case.backend)
+    loading.resolve(op.target), loading.resolve(op.reference)
+    return replace(case, device=backend.device_for("gpu", seat)) if case.device == "gpu" else case
+
+
 def run(case: Case, op: Op | None = None, observe: verdict.Observer | None = None) -> Result:
     start = time.perf_counter()
     op = op or loading.find(case.source)

@@ -10,8 +10,7 @@ from gradaudit.selection import Selected
 from gradaudit.settings import MAX_SWEEP, Settings
 
 
-def cases(ops: Sequence[Selected], settings: Settings, gpus: int = 0) -> list[Case]:
-    """With several `gpus`, cases take turns on them."""
+def cases(ops: Sequence[Selected], settings: Settings) -> list[Case]:
     executions = _among(settings.executions, names.EXECUTIONS)
     groups = []
     for op in ops:
@@ -43,7 +42,7 @@ def cases(ops: Sequence[Selected], settings: Settings, gpus: int = 0) -> list[Ca
             dtype,
             mode,
             execution,
-            device=f"gpu:{position // count % gpus}" if gpus > 1 else settings.device,
+            device=settings.device,
             number=number,
             pins=dict(settings.set),
             **shared,  # type: ignore[arg-type]

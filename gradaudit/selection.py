@@ -33,7 +33,6 @@ class Selected:
 class Survey(NamedTuple):
     ops: list[Selected]
     environment: dict[str, Any]
-    gpus: int
 
 
 def needs(settings: Settings) -> imports.Imports:
@@ -118,8 +117,7 @@ def survey(settings: Settings) -> Survey:
         "tf32": settings.tf32,
         **{backend.name: backend.environment() for backend in frameworks},
     }
-    gpus = min(backend.devices("gpu") for backend in frameworks) if settings.device == "gpu" else 0
-    return Survey(ops, environment, gpus)
+    return Survey(ops, environment)
 
 
 def _is_name(spec: str) -> bool:

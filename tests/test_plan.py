@@ -1,5 +1,3 @@
-from collections import Counter
-
 import pytest
 
 from gradaudit import plan, selection, shrink
@@ -8,9 +6,9 @@ from gradaudit.settings import Settings
 from tests.helpers import audit
 
 
-def cases(gpus=0, **flags):
+def cases(**flags):
     settings = Settings().updated(**flags)
-    return plan.cases(selection.select(settings), settings, gpus)
+    return plan.cases(selection.select(settings), settings)
 
 
 def test_the_default_is_the_core_tag():
@@ -25,11 +23,6 @@ def test_all_means_what_the_op_has():
     assert len(planned) == 5 * 4
     with pytest.raises(UsageError, match="does not declare float64"):
         cases(ops=["lrn"], dtypes=["double"])
-
-
-def test_cases_are_spread_over_gpus_in_every_shard():
-    planned = cases(gpus=2, ops=["elu"], device="gpu", shard="2/2")
-    assert Counter(case.device for case in planned) == {"gpu:0": 40, "gpu:1": 40}
 
 
 def test_a_huge_sweep_is_refused():

@@ -60,6 +60,10 @@ class Backend(ABC):
         if device != "cpu" and index >= (count := self.devices(kind)):
             raise UsageError(f"device {device} is not available: {self.name} sees {count or 'no'} {kind.upper()}")
 
+    def device_for(self, kind: str, seat: int) -> str:
+        """The device of a kind that a worker uses, so that the workers are spread evenly."""
+        return f"{kind}:{seat % count}" if (count := self.devices(kind)) > 1 else kind
+
     def is_unsupported(self, error: Exception, backward: bool = False) -> bool:
         """Whether the framework lacks something, as opposed to the code being broken."""
         if re.search("not supported between instances|item assignment", str(error)):  # Python's words for a bug

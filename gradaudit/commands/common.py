@@ -67,9 +67,12 @@ def interruptible() -> Iterator[None]:
     previous = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     for number in previous:
         signal.signal(number, interrupt)
-    yield
-    for number, handler in previous.items():
-        signal.signal(number, handler)
+    try:
+        yield
+    finally:
+        for number, handler in previous.items():
+            if signal.getsignal(number) is interrupt:
+                signal.signal(number, handler)
 
 
 def require_outputs(paths: tuple[Path, ...]) -> None:

@@ -11,6 +11,8 @@ from gradaudit.reports.journal import Journal
 from gradaudit.result import Result, Run
 from gradaudit.settings import Settings
 
+_QUICK_ROWS = 200  # a longer table takes more time to lay out than someone who pressed Ctrl-C will wait
+
 
 def run(settings: Settings, *, resume: bool, verbose: bool, logs: bool) -> int:
     common.require_outputs(settings.out)
@@ -39,9 +41,11 @@ def run(settings: Settings, *, resume: bool, verbose: bool, logs: bool) -> int:
         journal.remove()
 
     errors = common.console(stderr=True)
-    if not (interrupted and settings.format == "table" and len(result.results) > 2000):  # too slow to lay out
+    rows = len(result.results if verbose else summary.rows(result.results))
+    too_slow = interrupted and settings.format == "table" and rows > _QUICK_ROWS
+    if not too_slow:
         common.print_run(result, settings.format, verbose)
-    if settings.format != "table":
+    if too_slow or settings.format != "table":
         errors.print(terminal.text(summary.closing_line(result)))
     if interrupted:
         errors.print("Interrupted." + " Add --resume to continue." * bool(settings.out))

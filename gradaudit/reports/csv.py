@@ -1,11 +1,10 @@
 """A row for each result."""
 
-import json
 from typing import Any
 
 import pandas as pd
 
-from gradaudit.reports.json import plain
+from gradaudit.reports.json import encode
 from gradaudit.result import Run
 
 _COLUMNS = (
@@ -29,6 +28,6 @@ def render(run: Run) -> str:
 
 def _cell(value: Any) -> Any:
     if isinstance(value, dict | list):
-        return json.dumps(plain(value), ensure_ascii=False)
+        return encode(value, ensure_ascii=False)
     # A spreadsheet would run these as formulas.
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

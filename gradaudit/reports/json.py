@@ -21,10 +21,23 @@ def render(run: Run) -> str:
 
 
 def line(result: Result) -> str:
-    record = plain(result)
     # Readers expect a number here. The worst entry and the reason say what was not finite.
-    record["max_error"] = record["max_error"] if isinstance(record["max_error"], float) else None
-    return json.dumps(record, allow_nan=False)
+    return encode(vars(result) | ({} if math.isfinite(result.max_error or 0) else {"max_error": None}))
+
+
+def encode(value: Any, ensure_ascii: bool = True) -> str:
+    try:
+        # Several times faster than a walk in Python, which counts when Ctrl-C ends a long sweep.
+        return _encoder(ensure_ascii).encode(value)
+    except ValueError:
+        return _encoder(ensure_ascii).encode(plain(value))
+
+
+@cache
+def _encoder(ensure_ascii: bool) -> json.JSONEncoder:
+    return json.JSONEncoder(
+        ensure_ascii=ensure_ascii, allow_nan=False, default=lambda value: getattr(value, "__dict__", None) or str(value)
+    )
 
 
 def plain(value: Any) -> Any:

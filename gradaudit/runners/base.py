@@ -8,6 +8,8 @@ from typing import Literal, Self, TypeVar
 In = TypeVar("In")
 Out = TypeVar("Out")
 
+SETUP_SECONDS = 120  # loading users' files and shrinking get this much beyond the timeout
+
 
 @dataclass
 class Lost:

@@ -6,6 +6,7 @@ Dask by itself blames every task on a worker for a crash, and cannot stop one th
 import itertools
 import logging
 import multiprocessing
+import queue
 import tempfile
 import threading
 import uuid
@@ -14,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, KilledWorker, WorkerPlugin, as_completed, get_worker
+from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
 from gradaudit.errors import UsageError
 from gradaudit.imports import mirrored
@@ -48,17 +49,17 @@ class Cluster(Runner):
     def map(self, task: Callable[[In], Out], items: Iterable[In], timeout: float) -> Iterator[tuple[In, Out | Lost]]:
         waiting = iter(items)
         running: dict[Any, In] = {}
-        finished = as_completed(loop=self._client.loop)
-        window = max(4 * sum(self._client.nthreads().values()), 16)
+        finished: queue.Queue[Any] = queue.Queue()
+        window = max(4 * sum(self._client.nthreads().values()), 64)
         while True:
             for item in itertools.islice(waiting, window - len(running)):
                 # In a box, or Dask would look inside the item for tasks of its own.
                 future = self._client.submit(_Job(self._name, task, item, timeout), pure=False)
                 running[future] = item
-                finished.add(future)
+                future.add_done_callback(finished.put)
             if not running:
                 return
-            future = next(finished)
+            future = self._next(finished)
             try:
                 answer = future.result()
             except KilledWorker:
@@ -68,6 +69,16 @@ class Cluster(Runner):
             except Exception as error:
                 raise UsageError(f"the cluster failed: {type(error).__name__}: {error}") from None
             yield running.pop(future), answer
+
+    def _next(self, finished: queue.Queue[Any]) -> Any:
+        """Dask would wait for ever on a cluster that has lost its last worker."""
+        while True:
+            with suppress(queue.Empty):
+                return finished.get(timeout=5)
+            try:
+                self._client.wait_for_workers(1, _WORKER_SECONDS)
+            except Exception as error:
+                raise UsageError(f"the cluster has no worker left: {error}") from None
 
     def close(self) -> None:
         with suppress(Exception):  # the scheduler may be gone

@@ -6,10 +6,13 @@ import os
 import signal
 import sys
 import tempfile
+import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,11 +21,12 @@ from pebble import ProcessExpired, ProcessPool
 
 from gradaudit.errors import UsageError
 from gradaudit.runners import worker
-from gradaudit.runners.base import In, Lost, Out, Runner
+from gradaudit.runners.base import SETUP_SECONDS, In, Lost, Out, Runner
+from gradaudit.runners.capacity import default_jobs
+from gradaudit.runners.traces import Traces, ending
 
-_WORKER_MEMORY = 2 * 2**30
-_DEFAULT_MAX_JOBS = 16
-_TAIL_LINES = 12
+_ATTEMPTS = 3  # for a task whose whole pool broke down
+_GRACE_SECONDS = 2  # for the answer of a worker that has gone to arrive
 
 
 class PoolOptions(NamedTuple):
@@ -31,43 +35,56 @@ class PoolOptions(NamedTuple):
     logs: bool
 
 
-def default_jobs() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, psutil.virtual_memory().available // _WORKER_MEMORY, _DEFAULT_MAX_JOBS))
+@dataclass
+class _Job:
+    item: Any
+    traces: Traces
+    pool: Any = None
+    attempts: int = 0
+    abandoned_at: float | None = None
 
 
 class Pool(Runner):
     def __init__(self, options: PoolOptions, jobs: int | None, folder: Path | None = None, mirror: Path | None = None):
-        self._jobs, self._logs, self._owns_process = jobs or default_jobs(), options.logs, mirror is None
+        self._jobs, self._options, self._owns_process = jobs or default_jobs(), options, mirror is None
         method = os.environ.get("GRADAUDIT_START_METHOD") or ("forkserver" if sys.platform == "linux" else "spawn")
         if method not in ("forkserver", "spawn"):
             raise UsageError(f"GRADAUDIT_START_METHOD must be forkserver or spawn, not '{method}'")
-        context: Any = multiprocessing.get_context(method)
+        self._context: Any = multiprocessing.get_context(method)
         if method == "forkserver":
             os.environ.update(GRADAUDIT_PRELOAD=" ".join(options.frameworks), GRADAUDIT_LOGS="1" * options.logs)
             _start_fork_server()
-        arguments = (options.frameworks, options.logs, str(folder or Path.cwd()), mirror and str(mirror))
-        self._pool = ProcessPool(self._jobs, options.max_tasks, worker.start, arguments, context)
+        self._home = (str(folder or Path.cwd()), mirror and str(mirror))
+        self._pool = self._new_pool()
+        self._lock = threading.Lock()  # the threads of a Dask worker share a pool
         self._folder = tempfile.TemporaryDirectory(prefix="gradaudit-", ignore_cleanup_errors=True)
         self._numbers = itertools.count()
         self._closed = False
 
     def map(self, task: Callable[[In], Out], items: Iterable[In], timeout: float) -> Iterator[tuple[In, Out | Lost]]:
         waiting = iter(items)
-        running: dict[Future[Any], tuple[In, Path]] = {}
+        running: dict[Future[Any], _Job] = {}
+        next_round = time.monotonic() + 1
         while True:
             for item in itertools.islice(waiting, 3 * self._jobs - len(running)):
-                log = Path(self._folder.name, str(next(self._numbers)))
-                future = self._pool.schedule(worker.perform, (task, item, str(log)), timeout=timeout)
-                running[future] = item, log
+                name = Path(self._folder.name, str(next(self._numbers)))
+                job = _Job(item, Traces(name, name.with_suffix(".state")))
+                running[self._schedule(task, job, timeout)] = job
             if not running:
                 return
             if self._closed:
                 raise UsageError("the workers were stopped")
             # In short waits, because on Windows a signal cannot interrupt one.
-            for done in wait(running, 0.2, FIRST_COMPLETED).done:
-                item, log = running.pop(done)
-                yield item, self._answer(done, log, timeout)
+            finished = wait(running, 0.2, FIRST_COMPLETED).done
+            if time.monotonic() > next_round:
+                next_round = time.monotonic() + 1
+                finished |= {future for future, job in running.items() if not job.pool.active or _is_abandoned(job)}
+            for future in finished:
+                job = running.pop(future)
+                if isinstance(future.exception(), BrokenProcessPool) if future.done() else not job.pool.active:
+                    running[self._schedule(task, job, timeout)] = job
+                else:
+                    yield job.item, self._answer(future, job.traces, timeout)
 
     def close(self) -> None:
         self._closed = True
@@ -75,28 +92,61 @@ class Pool(Runner):
         self._pool.join()
         if self._owns_process:
             # The fork server, which may be seconds from the end of its imports, and whatever a kernel started.
-            for child in psutil.Process().children(recursive=True):
-                with suppress(psutil.Error):
-                    if "resource_tracker" not in " ".join(child.cmdline()):
-                        child.kill()
+            _kill_descendants()
         self._folder.cleanup()
 
-    def _answer(self, future: Future[Any], log: Path, timeout: float) -> Any:
-        output = log.read_text(errors="replace") if log.exists() else ""
-        log.unlink(missing_ok=True)
-        if self._logs:
-            sys.stderr.write(output)
+    def _new_pool(self) -> ProcessPool:
+        seats = self._context.Array("i", self._jobs)
+        arguments = (self._options.frameworks, self._options.logs, *self._home, seats)
+        return ProcessPool(self._jobs, self._options.max_tasks, worker.start, arguments, self._context)
+
+    def _schedule(self, task: Callable[[In], Out], job: _Job, timeout: float) -> Future[Any]:
+        with self._lock:
+            while not self._closed and job.attempts < _ATTEMPTS:
+                job.attempts += 1
+                # pebble gives up for good when a worker dies between tasks, as when the system runs out of memory.
+                if not self._pool.active:
+                    self._pool.join()
+                    self._pool = self._new_pool()
+                job.pool, job.abandoned_at = self._pool, None
+                job.traces.remove()
+                with suppress(RuntimeError):  # it has only just given up
+                    # The worker times the task itself. This limit is for loading the user's code before that.
+                    arguments = (task, job.item, job.traces, timeout)
+                    return self._pool.schedule(worker.perform, arguments, timeout=timeout + SETUP_SECONDS)
+        raise UsageError("the workers could not start; run with --logs to see why")
+
+    def _answer(self, future: Future[Any], traces: Traces, timeout: float) -> Any:
+        if self._options.logs:
+            traces.echo()
         try:
-            answer = future.result()
+            answer = Lost("crash", "the worker exited in mid-case") if future.cancel() else future.result()
         except TimeoutError:
-            return Lost("timeout", f"no answer within {timeout:g} s{_tail(output)}", timeout)
+            answer = Lost("timeout", f"no answer within {timeout + SETUP_SECONDS:g} s", timeout + SETUP_SECONDS)
         except ProcessExpired as error:
-            return Lost("crash", f"the worker {_ending(error.exitcode)}{_tail(output)}")
-        except BrokenProcessPool:
-            raise UsageError("the workers could not start; run with --logs to see why") from None
+            answer = Lost("crash", f"the worker {ending(error.exitcode)}")
+        if isinstance(answer, Lost) and answer.verdict != "error":
+            if traces.has_timed_out():
+                answer = Lost("timeout", f"no answer within {timeout:g} s", timeout)
+            answer.reason += traces.last_words()
+        traces.remove()
         if isinstance(answer, UsageError):
             raise answer
         return answer
+
+
+def _is_abandoned(job: _Job) -> bool:
+    """pebble takes an exit with code 0 for a worker's retirement, and would wait for the answer."""
+    if job.abandoned_at is None and job.traces.has_lost_its_worker():
+        job.abandoned_at = time.monotonic()
+    return job.abandoned_at is not None and time.monotonic() > job.abandoned_at + _GRACE_SECONDS
+
+
+def _kill_descendants() -> None:
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            if "resource_tracker" not in " ".join(child.cmdline()):
+                child.kill()
 
 
 def _start_fork_server() -> None:
@@ -110,21 +160,3 @@ def _start_fork_server() -> None:
         forkserver.ensure_running()
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-
-def _ending(code: int) -> str:
-    with suppress(ValueError):
-        return f"died of {signal.Signals(-code).name}"
-    return f"exited with code {code}"
-
-
-def _tail(output: str) -> str:
-    """The last of what the worker wrote, and of its Python stack only the user's own frames."""
-    written, _, stack = output.partition("Fatal Python error")
-    ours = str(Path(__file__).parents[1])
-    frames = [line.strip() for line in stack.splitlines() if line.startswith('  File "')]
-    users = [
-        line for line in frames if not any(part in line for part in ("site-packages", ours, sys.base_prefix, '"<'))
-    ]
-    lines = [line[:300] for line in written.splitlines() if line.strip()][-_TAIL_LINES:] + users[:2]
-    return "; its output ends:\n" + "\n".join(lines) if lines else ""

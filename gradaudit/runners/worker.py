@@ -10,9 +10,14 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Any
 
+import psutil
+
+from gradaudit.case import Case
 from gradaudit.errors import UsageError, describe
 from gradaudit.runners.base import In, Lost, Out
+from gradaudit.runners.traces import Traces
 
 # Defaults that the user's own environment overrides. Frameworks read them once, at import.
 _ENVIRONMENT = {
@@ -21,6 +26,9 @@ _ENVIRONMENT = {
     "OMP_WAIT_POLICY": "PASSIVE",  # an idle thread that spins takes a core from another worker
     "OPENBLAS_NUM_THREADS": "1",
 }
+_LONGEST_TIMEOUT = 2e6  # seconds; a longer one overflows the timers of some systems
+
+seat = 0  # this worker's place in its pool, which the worker that replaces it takes over
 
 
 def import_frameworks(frameworks: Iterable[str], logs: bool) -> None:
@@ -36,33 +44,51 @@ def import_frameworks(frameworks: Iterable[str], logs: bool) -> None:
                 importlib.import_module(f"gradaudit.backends.{name}")
 
 
-def start(frameworks: list[str], logs: bool, folder: str, mirror: str | None) -> None:
+def start(frameworks: list[str], logs: bool, folder: str, mirror: str | None, seats: Any) -> None:
+    global seat
     # A Python handler cannot run while an op hangs, and the default action can.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     _die_with_parent()
+    seat = _take_seat(seats)
     os.chdir(folder)
     if mirror:
         from gradaudit import imports
 
         imports.mirror = Path(mirror)
     import_frameworks(frameworks, logs)
-    faulthandler.enable(sys.stderr, all_threads=False)
 
 
-def perform(task: Callable[[In], Out], item: In, log: str) -> Out | Lost | UsageError:
+def perform(task: Callable[[In], Out], item: Any, traces: Traces, timeout: float) -> Out | Lost | UsageError:
     """Return plain data only: a framework's exception would make the parent import that framework."""
-    with _output_to(log):
+    from gradaudit import execute  # late, because numpy must not be imported before the environment is set
+
+    with _output_to(traces.output), traces.state.open("w") as state:
+        print(os.getpid(), file=state, flush=True)
+        faulthandler.enable(state, all_threads=False)
         try:
+            item = execute.prepare(item, seat) if isinstance(item, Case) else item
+            # This watchdog needs no GIL, and says where the task was stuck.
+            faulthandler.dump_traceback_later(min(timeout, _LONGEST_TIMEOUT), exit=True, file=state)
             return task(item)
         except UsageError as error:
             return UsageError(str(error))
-        except (Exception, SystemExit) as error:
+        except BaseException as error:
             return Lost("error", describe(error))
+        finally:
+            faulthandler.cancel_dump_traceback_later()
+            faulthandler.disable()
+
+
+def _take_seat(seats: Any) -> int:
+    with seats.get_lock():
+        free = next((number for number, pid in enumerate(seats) if not (pid and psutil.pid_exists(pid))), 0)
+        seats[free] = os.getpid()
+    return free
 
 
 @contextmanager
-def _output_to(path: str) -> Iterator[None]:
+def _output_to(path: str | Path) -> Iterator[None]:
     """Redirect file descriptors, since kernels write to them and not to sys.stderr."""
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
     with open(path, "wb") as file:

@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 from gradaudit import check
-from tests.helpers import REAL_DTYPES, normal
+from tests.helpers import REAL_DTYPES, normal, tapped, times
 
 SMOOTH = {
     "near a domain edge": (tf.math.log, [2e-3, 1.0]),
@@ -56,6 +56,25 @@ def test_raises_no_alarm(name, dtype):
     for mode in ("reverse", "reverse-reverse"):
         result = check(fn, np.array(x), dtype=dtype, mode=mode)
         assert result.verdict in ("pass", "inconclusive"), result.reason
+
+
+def normalized(x):
+    return (x - tf.reduce_mean(x)) * tf.math.rsqrt(tf.math.reduce_variance(x) + 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("fn", "x", "dtype", "seed"),
+    [
+        (tf.nn.softmax, [-1.88158407, 1.22262787], "float16", 402),
+        (tf.nn.softmax, [2.10810965, 5.11202197], "float16", 435),
+        (tf.nn.softmax, [-0.30981975, 2.64865014], "float32", 470),
+        (normalized, [1.93441596, 2.02935054], "float16", 47),
+        (normalized, [1.93441596, 2.02935054], "float32", 47),
+    ],
+)
+def test_cotangents_that_nearly_cancel_raise_no_alarm_and_hide_no_fault(fn, x, dtype, seed):
+    assert check(fn, np.array(x), dtype=dtype, seed=seed).verdict == "pass"
+    assert check(tapped(fn, times(1.5), dtype), np.array(x), dtype=dtype, seed=seed).verdict == "fail"
 
 
 @pytest.mark.parametrize("x", [1e-30, 1e-8, 3e5, 1e15])

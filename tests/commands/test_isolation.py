@@ -9,9 +9,11 @@ import pytest
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
 HAZARDS = """
-    import ctypes, os, sys
+    import ctypes, os, sys, time
     import tensorflow as tf
     import gradaudit
+
+    time.sleep(float(os.environ.get("LOADING", 0)))
 
     def kernel(x, fate):
         if fate == "abort":
@@ -55,6 +57,7 @@ def assert_blame_is_exact(results):
     assert [result["params"]["fate"] for result in results[3:5]] == ["segfault", "hang"]
     assert "SIGABRT" in results[1]["reason"]
     assert all(words in results[3]["reason"] for words in ("SIGSEGV", "last words", "hazards.py"))
+    assert all(words in results[4]["reason"] for words in ("no answer within", "hazards.py", "in kernel"))
 
 
 def essence(results):
@@ -65,6 +68,12 @@ def essence(results):
 def test_a_crash_or_hang_is_blamed_on_its_own_case(cli, method):
     cli.write("hazards.py", HAZARDS)
     assert_blame_is_exact(cli.results(*MIXED, "--jobs", 2, env={"GRADAUDIT_START_METHOD": method}, code=1))
+
+
+def test_loading_the_definition_is_not_charged_to_the_case_after_a_crash(cli):
+    cli.write("hazards.py", HAZARDS)
+    results = cli.results(*MIXED[:2], "--cases", 3, "--timeout", 3, "--jobs", 1, env={"LOADING": "3.5"}, code=1)
+    assert [result["verdict"] for result in results] == ["pass", "crash", "pass"]
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
@@ -89,17 +98,6 @@ def test_a_stopped_sweep_leaves_no_worker_and_resumes(cli, number):
         assert all(repr(result["seconds"]) in finished for result in stored["results"][:3])
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_workers_are_replaced_after_their_share_of_tasks():
-    script = """
-import os
-from gradaudit.runners.pool import Pool, PoolOptions
-with Pool(PoolOptions([], 2, False), 1) as pool:
-    print(len({pid for _, pid in pool.map(os.readlink, ["/proc/self"] * 6, 30)}))
-"""
-    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout == "3\n"
-
-
 SWEEP = ["run", "softmax", "elu", "--dtype", "float16", "--cases", 20]
 
 
@@ -108,7 +106,7 @@ def test_results_do_not_depend_on_how_the_work_is_split(cli):
     assert essence(cli.results("run", "elu", *SWEEP[3:], "--in-process", code=0)) == whole[40:]
     for index in (1, 2):
         cli(*SWEEP, "--jobs", 2, "--shard", f"{index}/2", "--out", f"{index}.json", code=0)
-    assert sorted(essence(cli.results("report", "1.json", "2.json", code=0))) == sorted(whole)
+    assert essence(cli.results("report", "2.json", "1.json", code=0)) == whole
 
 
 @pytest.fixture
