@@ -34,6 +34,7 @@ class Ledger:
 
     pins: Mapping[str, Any]  # these hold even outside a draw's range
     wishes: Mapping[str, Any]  # these give way to it
+    limit: int = MAX_ELEMENTS
     params: dict[str, Any] = field(default_factory=dict)
     planted: str | None = None
     simpler: dict[str, list[Any]] = field(default_factory=dict)  # what the shrinker may try in each draw's place
@@ -171,8 +172,8 @@ class Draw:
         if not isinstance(shape, Sequence) or not all(isinstance(n, Int | np.integer) and n >= 0 for n in shape):
             raise UsageError(f"the shape of '{name}' must be a sequence of sizes, not {shape!r}")
         self._ledger.elements += math.prod(map(Int, shape))
-        if self._ledger.elements > MAX_ELEMENTS:
-            raise UsageError(f"tensor '{name}' of shape {tuple(shape)} passes the limit of {MAX_ELEMENTS:,} elements")
+        if self._ledger.elements > (limit := self._ledger.limit):
+            raise UsageError(f"tensor '{name}' of shape {tuple(shape)} passes the limit of {limit:,} elements")
         return tuple(map(Int, shape))
 
     def _dtype_of(self, dtype: str | None) -> str:

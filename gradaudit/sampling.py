@@ -15,6 +15,7 @@ from gradaudit.errors import UsageError
 # Around the tile sizes of real kernels, and long enough for a half-precision sum to stall.
 _EDGES = (127, 128, 129, 255, 257, 1025, 4097)
 _LARGE_ELEMENTS = 2**18
+_LARGE_WORK = 129**3  # the product of the enlarged sizes, which is about what a matmul or a convolution costs
 
 
 class Sample(NamedTuple):
@@ -28,6 +29,10 @@ class Sample(NamedTuple):
     @property
     def shapes(self) -> dict[str, list[int]]:
         return {tensor.name: list(tensor.shape) for tensor in self.tensors}
+
+    @property
+    def dimensions(self) -> list[int]:
+        return [size for tensor in self.tensors for size in tensor.shape]
 
 
 def key(case: Case) -> str:
@@ -45,7 +50,10 @@ def pins_of(op: Op, case: Case) -> dict[str, Any]:
 
 
 def sample(sampler: Sampler, case: Case, pins: Mapping[str, Any], wishes: Mapping[str, Any] | None = None) -> Sample:
-    ledger = Ledger(pins, wishes or {})
+    return _sample(sampler, case, Ledger(pins, wishes or {}))
+
+
+def _sample(sampler: Sampler, case: Case, ledger: Ledger) -> Sample:
     args = sampler(Draw(key(case), case.dtype, ledger))
     if not isinstance(args, Args):
         raise UsageError(f"the sampler of '{case.op}' must return gradaudit.Args(...), not {type(args).__name__}")
@@ -55,14 +63,18 @@ def sample(sampler: Sampler, case: Case, pins: Mapping[str, Any], wishes: Mappin
 def enlargements(op: Op, case: Case) -> Iterator[dict[str, Any]]:
     """Pins that make a case large, boldest first. A draw counts as a size if it shows up as a dimension."""
     pins = pins_of(op, case)
-    integers = [name for name in sample(op.sampler, case, pins).ledger.integers if name not in pins]
-    steps = [pins]
+    current = sample(op.sampler, case, pins)
+    integers = [name for name in current.ledger.integers if name not in pins]
+    steps, work = [pins], 1
     for name in sorted(integers, key=lambda name: stable_seed(key(case), "order", name)):
         edge = _EDGES[stable_seed(key(case), "edge", name) % len(_EDGES)]
+        if work * edge > _LARGE_WORK:
+            continue
         try:
-            bigger = sample(op.sampler, case, steps[-1] | {name: edge})
+            bigger = _sample(op.sampler, case, Ledger(steps[-1] | {name: edge}, {}, _LARGE_ELEMENTS))
         except Exception:
             continue
-        if any(edge in shape for shape in bigger.shapes.values()) and bigger.ledger.elements <= _LARGE_ELEMENTS:
+        if bigger.dimensions.count(edge) > current.dimensions.count(edge):
             steps.append(steps[-1] | {name: edge})
+            current, work = bigger, work * edge
     return reversed(steps)

@@ -32,6 +32,20 @@ def tapped(fn, change, only=None):
     return lambda x, *args, **kwargs: fn(tap(x), *args, **kwargs)
 
 
+def layer_norm(x):
+    import tensorflow as tf
+
+    centred = x - tf.reduce_mean(x, -1, keepdims=True)
+    return centred * tf.math.rsqrt(tf.reduce_mean(centred**2, -1, keepdims=True) + 1e-3)
+
+
+def computing_in(dtype, fn):
+    """`fn` as a kernel that casts whatever it is given."""
+    import tensorflow as tf
+
+    return lambda x: tf.cast(fn(tf.cast(x, dtype)), x.dtype)
+
+
 def times(factor):
     import tensorflow as tf
 

@@ -12,7 +12,7 @@ from gradaudit.checks.oracles import Build, Oracle, Oracles, distance
 from gradaudit.checks.program import Misplaced, Program, or_nan
 from gradaudit.checks.reference import Reference, bind_reference, bind_rule
 from gradaudit.draw import stable_seed
-from gradaudit.numerics import declared, jacobian, probe
+from gradaudit.numerics import declared, inside, jacobian, probe
 from gradaudit.numerics.problem import Origin, Problem, Witness
 from gradaudit.numerics.table import Outcome
 from gradaudit.numerics.tolerance import largest
@@ -138,9 +138,7 @@ def _by_differences(subject: Program, oracles: Oracles, problem_for: Callable[[O
     for oracle in oracles:
         if oracle.disagreement and subject.call.is_random:
             continue  # it drew other numbers
-        problem = problem_for(oracle)
-        outcome = jacobian.judge(problem) if problem.is_small else probe.judge(problem)
-        judgement = Judgement(subject, problem, outcome, oracle.name)
+        judgement = Judgement(subject, *_compare(problem_for(oracle)), oracle.name)
         gap = 0 if judgement.passed else oracle.disagreement or oracles.compiled_distance(oracle)
         if not gap:
             break
@@ -161,6 +159,19 @@ def _by_differences(subject: Program, oracles: Oracles, problem_for: Callable[[O
         "and the op's own differences are too noisy to judge by"
     )
     return first
+
+
+def _compare(problem: Problem) -> tuple[Problem, Outcome]:
+    """The outcome, and the problem as it was judged: in the precision that the function really has."""
+    method = jacobian if problem.is_small else probe
+    if not (eps := inside.eps_of(problem.oracle)):
+        outcome = method.judge(problem)
+        # One input alone may be narrowed.
+        eps = outcome.failure and inside.eps_of(problem.oracle, problem.blocks[outcome.failure.table.block])
+        if not eps:
+            return problem, outcome
+    problem = inside.restated(problem, eps)
+    return problem, method.judge(problem)
 
 
 def _by_reference_gradient(judgement: Judgement, reference: Reference) -> Judgement:

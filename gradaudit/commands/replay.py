@@ -64,7 +64,12 @@ def _stored_case(path: Path, case_id: str | None) -> Case:
         raise UsageError(f"{path} has no failure to replay; pick a case with --id")
     if chosen[0].case is None:
         raise UsageError(f"{path} does not say how {chosen[0].id} was made")
-    return chosen[0].case
+    case = chosen[0].case
+    if case.large and chosen[0].params:
+        # The sizes that ran, whichever ones this release would pick.
+        sizes = {name: value for name, value in chosen[0].params.items() if type(value) is int}
+        return replace(case, pins=case.pins | sizes, large=False)
+    return case
 
 
 def _settings_of(case: Case, flags: Settings) -> Settings:

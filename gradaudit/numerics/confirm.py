@@ -9,6 +9,8 @@ from gradaudit.numerics.table import Outcome, Spot, Table
 
 _ATTEMPTS = 16  # entries of one table that are examined; each costs hundreds of calls
 _NON_FINITE_ATTEMPTS = 4
+_NOISY = 1e-8  # a relative error bar that float64 arithmetic stays far below
+_COUPLED = 16  # outputs that move together
 
 
 class WrongWitness(Exception):
@@ -63,6 +65,8 @@ def _examine(problem: Problem, outcome: Outcome, spot: Spot) -> bool:
         if value == 0 and np.isfinite(theoretical) and _is_staircase(problem, direction, weights):
             outcome.doubts.append(("staircase", table.block))
             return False
+        if bar > _NOISY * max(abs(value), scale[0]) and _is_frozen(problem, direction, weights, theoretical, error):
+            return False
         gap = error if np.isfinite(error) else abs(value)
         if _is_corner(problem, direction, weights, value, gap) or _is_unstable(
             problem, direction, weights, theoretical, gap
@@ -98,6 +102,24 @@ def _is_staircase(problem: Problem, direction: Direction, weights: Array) -> boo
         for stretch in (1, 1 + 2**-12)
     )
     return len(set(levels[np.isfinite(levels)])) >= 3 and np.sum(levels != beside) <= 1
+
+
+def _is_frozen(problem: Problem, direction: Direction, weights: Array, theoretical: float, error: float) -> bool:
+    """A float32 sum over many inputs does not notice a small step in one, so its share of the slope goes missing.
+
+    Long steps move it, and all the outputs that depend on it. Curvature cannot mimic that at two lengths in a row.
+    """
+    used = weights != 0
+    if not np.isfinite(error) or used.sum() < _COUPLED:
+        return False
+    unit, agreed = problem.oracle.magnitudes[direction.where].max(), False
+    for step in unit * 2.0 ** np.arange(6, -5, -1):
+        rise = (problem.oracle.change(direction, step) - problem.oracle.change(direction, -step))[used]
+        agrees = np.count_nonzero(rise) >= _COUPLED and abs(rise @ weights[used] / (2 * step) - theoretical) < error / 3
+        if agrees and agreed:
+            return True
+        agreed = agrees
+    return False
 
 
 def _is_corner(problem: Problem, direction: Direction, weights: Array, slope: float, error: float) -> bool:

@@ -48,7 +48,7 @@ def judge(problem: Problem) -> Outcome:
         if failed or settle(problem, outcome, dense):
             return outcome
         nonzero = abs(truth.value) > np.maximum(4 * MARGIN * truth.bar, tolerance.ROUNDINGS * problem.tiny)
-        outcome.doubt_if_loose(block, bool((nonzero & usable[:, where]).any()))
+        outcome.doubt_if_loose(block, bool((nonzero & usable[:, where]).any()) or problem.hides_slope(block))
         informative |= bool(
             (judged & nonzero).any() or (judged[alive].all(0).any() and alive.any() == bool(alive.size))
         )
@@ -66,9 +66,12 @@ def numerical(oracle: Differences, where: slice, theoretical: Array | None = Non
     screened = oracle.screen(indices) if indices.size > _WORTH_SCREENING and eps > 4 * oracle.eps**0.5 else None
     truth = screened or oracle.columns(indices)
 
+    # A narrow oracle's ladder is short, and finds longer steps that lose fewer of its few digits.
+    enough = oracle.accuracy / (16 if oracle.eps >= tolerance.FLOAT32_EPS else 1)
+
     def doubts() -> tuple[Array, Array, float]:
         scale = float(tolerance.largest(np.maximum(abs(truth.value) - MARGIN * truth.bar, 0)))
-        loose = MARGIN * truth.bar > max(4 * eps, oracle.accuracy) * scale
+        loose = MARGIN * truth.bar > max(4 * eps, enough) * scale
         contradicts = np.zeros_like(loose)
         if theoretical is not None:
             # Exactly flat, and a gradient of exactly zero: nothing is left to learn.

@@ -34,7 +34,8 @@ def _judge(problem: Problem) -> Outcome:
         if outcome.failure:
             return outcome
         floor = tolerance.ROUNDINGS * problem.tiny
-        outcome.doubt_if_loose(block, any((t.scale > floor).any() for t in outcome.tables if t.block == block))
+        nonzero = any((t.scale > floor).any() for t in outcome.tables if t.block == block)
+        outcome.doubt_if_loose(block, nonzero or problem.hides_slope(block))
     if not outcome.judged:
         outcome.doubts.append(("nothing judged", 0))
     return outcome
@@ -122,10 +123,10 @@ def _narrow_forward(problem: Problem, outcome: Outcome, table: Table, table_for:
         numerical = problem.oracle.quick(*problem.line(table.block, part, failure.column)).value[0]
         return np.nan_to_num(abs(problem.subject(problem.x, part)[failure.column] - numerical), nan=np.inf)
 
-    single = table_for(one_hot(where.stop - where.start, _bisect(np.flatnonzero(seed[where]), discrepancy)))
-    single.is_jacobian = True
+    column = table_for(one_hot(where.stop - where.start, _bisect(np.flatnonzero(seed[where]), discrepancy)))
+    column.is_jacobian = True
     outcome.failure = None
-    if not settle(problem, outcome, single):
+    if not settle(problem, outcome, column):
         outcome.failure = failure
 
 
@@ -136,12 +137,13 @@ class _Reverse:
         self.chained = self.witness.product is not problem.subject
         self.seeds = problem.dense_seeds(0)
         self.gradients = self._gradients(self.seeds)
+        self.unexplained = False  # a projection of this input missed by far, and no entry was to blame
 
     def probe(self, block: int) -> int:
         """Judge one input, and return how many of its entries were judged."""
         problem, where = self.problem, self.problem.blocks[block]
         subject, witness = (g[:, where] for g in self.gradients)
-        covered = np.zeros(subject.shape[1], bool)
+        covered, self.unexplained = np.zeros(subject.shape[1], bool), False
         if self.chained:
             chain = self._table(block, self.seeds, subject, Estimate(witness.copy(), np.zeros(1)))
             chain.witnessed = True
@@ -157,6 +159,7 @@ class _Reverse:
             if covered.mean() >= 0.75:
                 break
         if covered.mean() < 0.25 and not self.outcome.failure:
+            self.outcome.doubts += [("unexplained", block)] * self.unexplained
             sampled |= self._look_at(
                 block, list(problem.rng.choice(covered.size, min(covered.size, 24), replace=False))
             )
@@ -190,16 +193,21 @@ class _Reverse:
             truth.value[0, entry], truth.bar[0, entry] = value[0], bar[0]
         table = self._table(block, self.seeds[row, None], subject[None], truth)
         settle(problem, self.outcome, table)
-        return table.judged[0]
+        return table.judged[0].copy()
 
     def _project(self, block: int, pattern: Array) -> Array:
         """Verify the witness along one direction. Returns the entries that this vouches for."""
         problem, where = self.problem, self.problem.blocks[block]
-        values = pattern * problem.oracle.magnitudes[where]
+        values, narrow = pattern * problem.oracle.magnitudes[where], problem.oracle.eps >= tolerance.FLOAT32_EPS
         for _ in range(3):
             if not values.any():
                 break
-            slopes = _slopes(problem, Direction(where, values))
+            # A narrow oracle has no digits to spare, and the ladder finds the long steps that lose the fewest.
+            slopes = (
+                problem.oracle.careful(Direction(where, values))
+                if narrow
+                else _slopes(problem, Direction(where, values))
+            )
             # Outputs that crossed a kink get a zero cotangent.
             smooth = tolerance.can_judge(problem, block, slopes, tolerance.scale_of(problem, slopes))
             if smooth.size and not smooth.any():
@@ -215,6 +223,9 @@ class _Reverse:
             typical = abs(values).sum() / np.count_nonzero(values)
             # The witness need be no better than one entry's tolerance in the dtype under test.
             allowed = _SIGMAS * noise + tolerance.rounding(problem, size) * typical / 4
+            if narrow:
+                # Outputs that share a rounded mean err together, and the positive seed adds that up.
+                allowed[1] += seeds[1] @ bar
             missed = ~(abs(witness @ values - seeds @ value) <= allowed)
             if missed.any():
                 row = int(missed.argmax())
@@ -229,7 +240,9 @@ class _Reverse:
                 if abs(full[row, entry] - table.numerical[0, entry]) > 2 * table.tolerance[0, entry]:
                     raise WrongWitness
                 # Even the entry that looked worst is right, so the sum missed by noise alone.
-                allowed = abs(witness @ values - seeds @ value)
+                gap = abs(witness @ values - seeds @ value)
+                self.unexplained |= bool(gap[row] > max(10 * allowed[row], size[row] * typical / 10))
+                allowed = gap
             if size[0] > 0 and allowed[0] > size[0] * typical / 2:
                 break  # too blunt to see a single wrong entry
             masked = (witness[0] == 0) & ((full[0] != 0) | (smooth.mean() < 0.75 if smooth.size else False))

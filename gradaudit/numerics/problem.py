@@ -95,6 +95,14 @@ class Problem:
             return Direction.axis(where.start + entry), seed
         return Direction(where, seed[where]), one_hot(self.outputs, entry)
 
+    def hides_slope(self, block: int) -> bool:
+        """Whether the function depends on an input in a way that half-precision differences could miss."""
+        where = self.blocks[block]
+        if self.oracle.eps < 1e-4:
+            return False
+        direction = Direction(where, self.signed(where.stop - where.start) * self.oracle.magnitudes[where])
+        return bool((abs(self.oracle.change(direction, 1 / 8)) > 0).any())
+
     def towards_zero(self, factor: float) -> Array:
         return np.where(np.arange(self.x.size) < self.origin.inputs, factor, 1) * self.x
 

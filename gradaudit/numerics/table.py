@@ -47,7 +47,7 @@ class Spot:
         return self.row, self.column
 
 
-Doubt = Literal["nothing judged", "too loose", "staircase", "too sensitive"]
+Doubt = Literal["nothing judged", "too loose", "staircase", "too sensitive", "unexplained"]
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """How far a correct kernel may be from the truth."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +12,8 @@ from gradaudit.numerics.table import Table
 ROUNDINGS = 10  # rounding errors allowed, in units of eps times the largest entry
 SHAKE = 3  # how far inputs are moved to measure conditioning, in eps
 SLACK = 1.25  # a sampled range falls short of the true one
-_FAR = 2**-4  # the most that inputs are moved to measure noise, relative to their size
+FLOAT32_EPS = 2**-23
+_FAR = 2**-4  # how far inputs and seeds are moved to measure noise, relative to their size
 
 
 def largest(values: Array, axis: int | None = None) -> Array:
@@ -27,6 +29,11 @@ def scale_of(problem: Problem, truth: Estimate, axis: int | None = None) -> Arra
 
 def rounding(problem: Problem, scale: Array) -> Array:
     return ROUNDINGS * np.maximum(problem.eps * scale, problem.tiny)
+
+
+def sum_drift(eps: float, terms: int) -> float:
+    """The most that a long sum is off by, relative to its size, if it is kept in float32 or better as it should be."""
+    return min(eps, FLOAT32_EPS) * math.sqrt(terms)
 
 
 def can_judge(problem: Problem, block: int, truth: Estimate, scale: Array) -> Array:
@@ -79,7 +86,10 @@ def _allowances(problem: Problem, table: Table, row: int, error: Array, move_inp
     unit = ROUNDINGS * problem.eps * float(largest(seed))
     # Terms that cancel leave noise. This cap keeps garbage and half-precision sums from passing as that.
     cap = min(8 * unit, float(largest(seed)) / 8) * terms
-    may_be_noise = witness is not problem.subject and (error <= cap).any()
+    drift = sum_drift(problem.eps, np.count_nonzero(seed)) * table.scale[row, 0]
+    may_be_noise = witness is not problem.subject and (error <= np.maximum(cap, drift)).any()
+    if witness is problem.subject:
+        yield np.array(drift)  # with nothing more precise to hold the kernel against, it cannot be measured
     # At least thousands of the oracle's ulps, so that a moved point does not land on a tie again.
     size = max(SHAKE * problem.eps, min(2**14 * problem.oracle.eps, problem.oracle.eps**0.6)) * move_inputs
 
@@ -108,18 +118,23 @@ def _allowances(problem: Problem, table: Table, row: int, error: Array, move_inp
             steep = max(largest(witness(problem.towards_zero(k), s)[part]) for k in (0.25, 0.125, 0.01) for s in seeds)
             yield np.minimum(ROUNDINGS * problem.eps * np.maximum(steep, halfway), unit * max(y, 1) / 3)
 
-    if move_inputs and may_be_noise:
-        yield np.minimum(2 * _distant_noise(problem, seed, part), cap)
+    if may_be_noise:
+        width = _distant_noise(problem, seed, part, _FAR * move_inputs)
+        # Among very many sums, some show little noise by chance.
+        pooled = np.maximum(width, np.median(width[np.isfinite(error)]))
+        yield np.maximum(np.minimum(2 * width, cap), np.minimum(3 * pooled, drift))
 
 
-def _distant_noise(problem: Problem, seed: Array, part: slice) -> Array:
+def _distant_noise(problem: Problem, seed: Array, part: slice, size: float) -> Array:
     """The kernel's noise, seen from further off: where the function is flat, near points all round the same way.
 
     A real fault also changes over that distance, but smoothly, so it drops out of the mean of two opposite points.
     """
-    noise, size = _Range(), min(256 * problem.eps, _FAR)
+    noise, x = _Range(), np.where(np.isfinite(problem.x), problem.x, 0)
     for _ in range(12):
-        shift, wobble = problem.shake(size), seed * problem.rng.uniform(-size, size, seed.size)
+        # Equal inputs stay equal, because a sum of equal terms rounds the same way again and again.
+        shift = size * x * np.cos(x * problem.rng.uniform(1e3, 1e4) + problem.rng.uniform(0, 7))
+        wobble = seed * problem.rng.uniform(-_FAR, _FAR, seed.size)
         ahead, behind = (_kernel_error(problem, problem.x + s * shift, seed + s * wobble)[part] for s in (1, -1))
         noise.add((ahead + behind) / 2)
     return noise.width

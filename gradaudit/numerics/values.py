@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gradaudit.numerics.differences import Array
-from gradaudit.numerics.tolerance import ROUNDINGS, SHAKE, SLACK, largest
+from gradaudit.numerics.tolerance import ROUNDINGS, SHAKE, SLACK, largest, sum_drift
 
 
 def errors(got: Array, want: Array) -> Array:
@@ -28,6 +28,11 @@ def tolerances(
         above, below = truth(x + shift), truth(x - shift)
         spread = np.ptp([above, below, want], axis=0)
         tolerance = np.fmax(tolerance, np.where(missing, SLACK * spread, 0))
+    drift = sum_drift(eps, x.size) * largest(want)
+    if ((error > tolerance) & (error <= drift)).any():
+        # Only a value that many inputs go into will feel a few of them move, twice in a row.
+        moves = [truth(x * np.where(rng.random(x.size) < 1 / 32, 0.75, 1)) != want for _ in range(2)]
+        tolerance = np.where((error > tolerance) & moves[0] & moves[1], np.maximum(tolerance, drift), tolerance)
     return tolerance
 
 

@@ -58,7 +58,7 @@ def test_raises_no_alarm(name, dtype):
         assert result.verdict in ("pass", "inconclusive"), result.reason
 
 
-def normalized(x):
+def standardized(x):
     return (x - tf.reduce_mean(x)) * tf.math.rsqrt(tf.math.reduce_variance(x) + 1e-3)
 
 
@@ -68,8 +68,8 @@ def normalized(x):
         (tf.nn.softmax, [-1.88158407, 1.22262787], "float16", 402),
         (tf.nn.softmax, [2.10810965, 5.11202197], "float16", 435),
         (tf.nn.softmax, [-0.30981975, 2.64865014], "float32", 470),
-        (normalized, [1.93441596, 2.02935054], "float16", 47),
-        (normalized, [1.93441596, 2.02935054], "float32", 47),
+        (standardized, [1.93441596, 2.02935054], "float16", 47),
+        (standardized, [1.93441596, 2.02935054], "float32", 47),
     ],
 )
 def test_cotangents_that_nearly_cancel_raise_no_alarm_and_hide_no_fault(fn, x, dtype, seed):

@@ -1,23 +1,16 @@
 """Activations."""
 
-from gradaudit.arguments import Args
-from gradaudit.catalog import draws, references
+from gradaudit.catalog import references
 from gradaudit.catalog.draws import between, unary, with_options
+from gradaudit.catalog.samplers import logits
 from gradaudit.catalog.tensorflow.common import each
-from gradaudit.draw import Draw
-
-
-def _logits(draw: Draw) -> Args:
-    shape = draws.shape(draw, last=(1, 6))
-    return Args(draw.tensor("x", shape, -4, 4), axis=draws.axis(draw, len(shape)))
-
 
 OPS = [
-    *each("nn.softmax", _logits, reference=references.softmax, tags=["core"]),
+    *each("nn.softmax", logits, reference=references.softmax, tags=["core"]),
     *each("nn.relu6", unary(-2, 8, min_rank=1), reference=references.relu6, tags=["core"]),
     *each("nn.elu", unary(min_rank=1), reference=references.elu, tags=["core"]),
     *each("nn.selu", unary(min_rank=1), reference=references.selu, tags=["core"]),
-    *each("nn.log_softmax", _logits),
+    *each("nn.log_softmax", logits),
     *each("nn.crelu", unary(min_rank=1)),
     *each("nn.relu nn.softplus nn.softsign", unary(-4, 4)),
     *each("nn.silu", with_options(unary(-4, 4), beta=[1.0, 0.5, 2.0])),

@@ -11,6 +11,7 @@ from gradaudit.catalog.lazy import tf
 from gradaudit.catalog.tensorflow.common import each, named
 from gradaudit.definition import Sampler
 from gradaudit.draw import Draw
+from gradaudit.errors import UsageError
 
 _BOTH = [False, True]
 _ALIGNMENTS = ["RIGHT_LEFT", "LEFT_RIGHT"]
@@ -32,6 +33,13 @@ def _full_rank(draw: Draw, shape: tuple[int, ...]) -> Any:
 
 def _invertible(draw: Draw) -> Args:
     return Args(_full_rank(draw, (*draws.batch(draw), *[draw.int("n", 1, 3)] * 2)))
+
+
+def _rootable(draw: Draw) -> Args:
+    args = _invertible(draw)
+    if args.args[0].shape[-1] > 100:
+        raise UsageError("sqrtm's backward pass solves a system of n**4 numbers, so n is limited to 100")
+    return args
 
 
 def _rectangle(draw: Draw) -> Args:
@@ -144,7 +152,8 @@ OPS = [
     *named("matrix_diag_part_v1", lambda a: tf.raw_ops.MatrixDiagPart(input=a), _shaped("hij")),
     *named("matrix_set_diag_v1", lambda a, b: tf.raw_ops.MatrixSetDiag(input=a, diagonal=b), _shaped("ii", "i")),
     *each("linalg.det", _square(), WIDE_OR_COMPLEX),
-    *each("linalg.slogdet linalg.sqrtm", _invertible, WIDE_OR_COMPLEX),
+    *each("linalg.slogdet", _invertible, WIDE_OR_COMPLEX),
+    *each("linalg.sqrtm", _rootable, WIDE_OR_COMPLEX),
     *named("matrix_inverse", "linalg.inv", with_options(_invertible, adjoint=_BOTH), WIDE_OR_COMPLEX),
     *each("linalg.expm", _shaped("22"), ("float64",)),
     *each("linalg.pinv", _rectangle, WIDE),

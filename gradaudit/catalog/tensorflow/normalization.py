@@ -64,11 +64,6 @@ def _fused(version: str) -> list[Op]:
     return named(f"fused_batch_norm_{version.lower() or 'v1'}", target, sampler, dtypes)
 
 
-def _along(draw: Draw) -> Args:
-    shape = draws.shape(draw)
-    return Args(draw.tensor("x", shape), axis=draws.axis(draw, len(shape)))
-
-
 def _dropout(draw: Draw) -> Args:
     return Args(draw.tensor("x", draws.shape(draw, last=(2, 6))), draw.choice("rate", [0.5, 0.25, 0.0]))
 
@@ -76,6 +71,6 @@ def _dropout(draw: Draw) -> Args:
 OPS = [
     *each("nn.batch_normalization", _batch_norm),
     *(op for version in ("", "V2", "V3") for op in _fused(version)),
-    *each("math.l2_normalize", _along, draws.ANY),
+    *each("math.l2_normalize", draws.along_axis((1, 4)), draws.ANY),
     *each("nn.dropout", _dropout),
 ]

@@ -15,11 +15,6 @@ def _reduced(draw: Draw) -> Args:
     return Args(draw.tensor("x", shape), axis=axis, keepdims=draws.flag(draw, "keepdims"))
 
 
-def _along(draw: Draw) -> Args:
-    shape = draws.shape(draw, last=(1, 5))
-    return Args(draw.tensor("x", shape), axis=draws.axis(draw, len(shape)))
-
-
 def _spread(draw: Draw) -> Args:
     """At least two entries along the axis, or the result is the same kink for every input."""
     shape = draws.shape(draw, last=(2, 5))
@@ -41,6 +36,7 @@ def _weighted_moments(draw: Draw) -> Args:
     return Args(draw.tensor("x", shape), [len(shape) - 1], draw.tensor("weights", shape, 0.2, 2))
 
 
+_along = draws.along_axis((1, 5))
 _scan = with_options(_along, exclusive=[False, True], reverse=[False, True])
 
 OPS = [

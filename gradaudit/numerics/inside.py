@@ -1,0 +1,74 @@
+"""Functions that take float64 and compute in something narrower, as most kernels for half precision do.
+
+Such a function is flat at the finest steps, which would bear out a zero gradient and contradict a small one.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gradaudit.numerics.differences import Array, Differences, Direction
+from gradaudit.numerics.problem import Problem, Witness
+from gradaudit.numerics.tolerance import FLOAT32_EPS, largest
+
+# Relative steps: one that float32 cannot see, one of a few of its ulps, and one that even a long sum shows.
+_FINE, _MIDDLE, _COARSE = 2.0**-32, 2.0**-20, 2.0**-8
+_HALF_EPS = (2.0**-7, 2.0**-10)  # of bfloat16 and float16
+
+
+def eps_of(oracle: Differences, where: slice = slice(None)) -> float | None:
+    """The eps of the narrower type that some inputs pass through on their way to most outputs, if there is one."""
+    if oracle.eps >= FLOAT32_EPS or not oracle.y.size:
+        return None
+    sizes = oracle.magnitudes[where]
+    direction = Direction(where, sizes * np.cos(np.arange(sizes.size) + 0.5))
+    fine, middle = (_rise(oracle, direction, step) for step in (_FINE, _MIDDLE))
+    mismatch = abs(middle - fine * _MIDDLE / _FINE)
+    noisy = mismatch > np.maximum(0.02 * abs(middle), 1e-9 * largest(oracle.y))
+    if fine.any() and not noisy.any():
+        return None
+    if np.mean(middle == 0) >= 0.5 and (half := next((e for e in _HALF_EPS if _rounds_to(oracle, where, e)), None)):
+        return half
+    coarse = abs(_rise(oracle, direction, _COARSE))
+    # In float64, an output that moves this much shows even the fine step.
+    moved = coarse > 1e-7 * largest(oracle.y)
+    noisy = (fine == 0) | (noisy & (mismatch > 1e-9 * coarse))
+    if not moved.any() or np.mean(noisy[moved]) < 0.5:
+        return None
+    return FLOAT32_EPS if np.mean(middle[moved] != 0) >= 0.5 or _has_fine_stairs(oracle, direction) else None
+
+
+def restated(problem: Problem, eps: float) -> Problem:
+    """The problem with no more precision claimed for any part of it than `eps`."""
+
+    def find_witness() -> Witness | None:
+        witness = problem.find_witness() if problem.eps > eps else None
+        return witness and Witness(witness.product, eps)
+
+    oracle = replace(problem.oracle, eps=eps)
+    oracle.y = problem.oracle.y
+    return replace(problem, eps=max(problem.eps, eps), oracle=oracle, find_witness=find_witness)
+
+
+def _rise(oracle: Differences, direction: Direction, step: float) -> Array:
+    return oracle.change(direction, step) - oracle.change(direction, -step)
+
+
+def _has_fine_stairs(oracle: Differences, direction: Direction) -> bool:
+    """A long float32 sum is as slow to move as a quantiser, but when it does, it moves by a few ulps."""
+    rises = (abs(_rise(oracle, direction, 2.0**-power)) for power in (17, 14, 11, 8))
+    return any(((rise > 0) & (rise <= 64 * FLOAT32_EPS * largest(oracle.y))).any() for rise in rises)
+
+
+def _rounds_to(oracle: Differences, where: slice, eps: float) -> bool:
+    """Whether rounding the inputs changes nothing, though a few ulps always do. A quantiser fails one or the other."""
+    levels = []
+    for turn in range(1, 6):
+        x = oracle.x.copy()
+        x[where] += 5.3 * turn * eps * oracle.magnitudes[where] * np.sign(np.cos(np.arange(x[where].size)))
+        levels.append(oracle.function(x))
+        fraction, exponent = np.frexp(x[where])
+        x[where] = np.ldexp(np.round(fraction * 2 / eps) * eps / 2, exponent)
+        if np.mean(oracle.function(x) == levels[-1]) < 0.95:  # not all, since this ignores float16's subnormals
+            return False
+    return bool(np.mean((np.diff(levels, axis=0) != 0).all(0)) >= 0.25)

@@ -1,0 +1,41 @@
+"""Kernels that cast their input, so that a float64 call is not computed in float64."""
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from gradaudit import check
+from tests.helpers import computing_in, layer_norm, normal, tapped, times, without_entry
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("fn", [tf.sin, tf.nn.softmax, layer_norm])
+def test_float32_inside_passes_and_hides_no_lost_gradient(fn, dtype):
+    kernel, x = computing_in("float32", fn), normal(2, 5)
+    assert check(kernel, x, dtype=dtype).verdict == "pass"
+    for fault in (times(0), without_entry(0), times(1.02)):
+        assert check(tapped(kernel, fault), x, dtype=dtype).verdict == "fail"
+
+
+@pytest.mark.parametrize("inside", ["float16", "bfloat16"])
+@pytest.mark.parametrize("fn", [tf.sin, tf.nn.softmax])
+def test_half_precision_inside_passes_and_hides_no_lost_gradient(fn, inside):
+    kernel, x = computing_in(inside, fn), normal(2, 5)
+    assert check(kernel, x, dtype="float32").verdict == "pass"
+    for fault in (times(0), times(1.5)):
+        assert check(tapped(kernel, fault), x, dtype="float32").verdict == "fail"
+
+
+def test_a_zero_gradient_does_not_pass_where_the_true_one_is_too_small_to_see():
+    kernel = tapped(computing_in("bfloat16", tf.nn.softmax), times(0))
+    assert check(kernel, normal(30, 50), dtype="float32").verdict in ("fail", "inconclusive")
+
+
+@pytest.mark.parametrize("levels", [1, 100, 1000, 2**14])
+def test_a_fine_quantiser_is_not_taken_for_a_cast(levels):
+    assert check(lambda x: tf.round(x * levels) / levels, normal(12), dtype="float32").verdict != "fail"
+
+
+def test_an_ill_conditioned_function_keeps_its_float64_tolerance():
+    matrix = np.array([[1.0, 0.99], [0.98, 1.0]])
+    assert check(tapped(tf.linalg.inv, times(1 + 1e-7)), matrix).verdict == "fail"
