@@ -17,6 +17,12 @@ from gradaudit.runners.pool import Pool, PoolOptions
 def pid(_):
     return os.getpid()
 
+hoard = []
+
+def leak(_):
+    hoard.append(b"x" * 400 * 2**20)
+    return len(hoard)
+
 def misbehave(how):
     if how == "exit":
         print("leaving", flush=True)
@@ -58,6 +64,13 @@ def test_workers_are_replaced_after_their_share_of_tasks(output):
         with Pool(PoolOptions([], 2, False), 1) as pool:
             print(len({answer for _, answer in pool.map(pid, range(6), 30)}))
     """) == ["3"]
+
+
+def test_a_worker_whose_memory_has_grown_is_replaced_and_no_task_is_lost(output):
+    assert output("""
+        with Pool(PoolOptions([], 100, False), 1) as pool:
+            print(*sorted(answer for _, answer in pool.map(leak, range(7), 30)))
+    """) == ["1 1 1 2 2 3 3"]
 
 
 def test_a_clean_exit_a_raised_interrupt_and_a_flood_of_output_each_cost_one_task(output):

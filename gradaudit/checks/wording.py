@@ -12,7 +12,7 @@ _DOUBTS = {
         "declare it with gradient="
     ),
     "too sensitive": "the gradient of {name} jumps within one rounding error of this point",
-    "unexplained": "a sum over the gradient of {name} is off, but no one entry could be shown wrong; try a smaller size",
+    "unexplained": "a sum over the gradient of {name} is off, but no entry could be shown wrong; try a smaller size",
     "too loose": "the tolerance would also accept a zero gradient for {name}",
     "nothing judged": "nothing could be judged: there is no derivative at this point, or the oracle is too noisy",
 }

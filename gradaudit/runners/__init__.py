@@ -17,7 +17,7 @@ def create(settings: Settings, needs: Imports, logs: bool) -> Runner:
         return InProcess(needs.frameworks, logs)
     from gradaudit.runners.pool import Pool, PoolOptions
 
-    # XLA never frees what it compiles, so its workers are replaced sooner.
+    # Each compilation also leaks memory mappings, of which a process may have only so many.
     options = PoolOptions(sorted(needs.frameworks), 1000 if settings.executions == ("eager",) else 150, logs)
     if not settings.scheduler:
         return Pool(options, settings.jobs)

@@ -81,7 +81,10 @@ class Pool(Runner):
                 finished |= {future for future, job in running.items() if not job.pool.active or _is_abandoned(job)}
             for future in finished:
                 job = running.pop(future)
-                if isinstance(future.exception(), BrokenProcessPool) if future.done() else not job.pool.active:
+                error = future.exception() if future.done() else None
+                declined = (error or not future.done()) and job.traces.was_declined()
+                if declined or isinstance(error, BrokenProcessPool) or not (future.done() or job.pool.active):
+                    job.attempts -= bool(declined)
                     running[self._schedule(task, job, timeout)] = job
                 else:
                     yield job.item, self._answer(future, job.traces, timeout)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 
+RETIRED = "Retired before the task began"
 _TAIL_BYTES = 2**16
 _TAIL_LINES = 12
 
@@ -20,6 +21,9 @@ class Traces:
     def has_lost_its_worker(self) -> bool:
         pid = _end_of(self.state).partition("\n")[0]
         return pid.isdecimal() and not psutil.pid_exists(int(pid))
+
+    def was_declined(self) -> bool:
+        return RETIRED in _end_of(self.state)
 
     def has_timed_out(self) -> bool:
         return "\nTimeout (" in _end_of(self.state)

@@ -17,7 +17,7 @@ import psutil
 from gradaudit.case import Case
 from gradaudit.errors import UsageError, describe
 from gradaudit.runners.base import In, Lost, Out
-from gradaudit.runners.traces import Traces
+from gradaudit.runners.traces import RETIRED, Traces
 
 # Defaults that the user's own environment overrides. Frameworks read them once, at import.
 _ENVIRONMENT = {
@@ -27,7 +27,9 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
 }
 _LONGEST_TIMEOUT = 2e6  # seconds; a longer one overflows the timers of some systems
+_MEMORY_GROWTH = 768 * 2**20  # XLA never frees what it compiles, and JAX compiles even in eager execution
 
+_memory_limit = 0
 seat = 0  # this worker's place in its pool, which the worker that replaces it takes over
 
 
@@ -61,10 +63,15 @@ def start(frameworks: list[str], logs: bool, folder: str, mirror: str | None, se
 
 def perform(task: Callable[[In], Out], item: Any, traces: Traces, timeout: float) -> Out | Lost | UsageError:
     """Return plain data only: a framework's exception would make the parent import that framework."""
+    global _memory_limit
     from gradaudit import execute  # late, because numpy must not be imported before the environment is set
 
     with _output_to(traces.output), traces.state.open("w") as state:
         print(os.getpid(), file=state, flush=True)
+        if 0 < _memory_limit < _memory():
+            # pebble can only count tasks. The pool gives this one to the next worker.
+            print(RETIRED, file=state, flush=True)
+            os._exit(1)
         faulthandler.enable(state, all_threads=False)
         try:
             item = execute.prepare(item, seat) if isinstance(item, Case) else item
@@ -78,6 +85,12 @@ def perform(task: Callable[[In], Out], item: Any, traces: Traces, timeout: float
         finally:
             faulthandler.cancel_dump_traceback_later()
             faulthandler.disable()
+            # Measured after the first task, which loads the user's code and starts the devices.
+            _memory_limit = _memory_limit or _memory() + _MEMORY_GROWTH
+
+
+def _memory() -> int:
+    return psutil.Process().memory_info().rss
 
 
 def _take_seat(seats: Any) -> int:
