@@ -64,7 +64,7 @@ def merge(runs: Sequence[Run]) -> Run:
         first = results.setdefault(result.id, result)
         if _essence(first) != _essence(result):
             raise UsageError(f"the files disagree about {result.id}; to compare two runs, use gradaudit diff")
-    shards = [(_sweep(run), *shard) for run in runs if (shard := run.settings.get("shard"))]
+    shards = [(_sweep(run), shard[0], shard[1]) for run in runs if (shard := run.settings.get("shard"))]
     whole = all((sweep, index, count) in shards for sweep, _, count in shards for index in range(1, count + 1))
     complete = whole and all(run.complete for run in runs)
     return Run(runs[0].environment, runs[0].settings | {"shard": None}, list(results.values()), complete)

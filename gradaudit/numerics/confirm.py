@@ -118,7 +118,7 @@ def _is_frozen(problem: Problem, direction: Direction, weights: Array, theoretic
         agrees = np.count_nonzero(rise) >= _COUPLED and abs(rise @ weights[used] / (2 * step) - theoretical) < error / 3
         if agrees and agreed:
             return True
-        agreed = agrees
+        agreed = bool(agrees)
     return False
 
 

@@ -86,7 +86,7 @@ def _allowances(problem: Problem, table: Table, row: int, error: Array, move_inp
     unit = ROUNDINGS * problem.eps * float(largest(seed))
     # Terms that cancel leave noise. This cap keeps garbage and half-precision sums from passing as that.
     cap = min(8 * unit, float(largest(seed)) / 8) * terms
-    drift = sum_drift(problem.eps, np.count_nonzero(seed)) * table.scale[row, 0]
+    drift = sum_drift(problem.eps, int(np.count_nonzero(seed))) * table.scale[row, 0]
     may_be_noise = witness is not problem.subject and (error <= np.maximum(cap, drift)).any()
     if witness is problem.subject:
         yield np.array(drift)  # with nothing more precise to hold the kernel against, it cannot be measured

@@ -11,6 +11,7 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,8 @@ class Cluster(Runner):
         if sum(file.stat().st_size for file in files) > _MAX_BYTES:
             raise UsageError("the definition files pass the limit of 256 MiB; install them on the workers instead")
         if not options.logs:
-            logging.getLogger("distributed").setLevel(logging.CRITICAL)
+            for name in ("distributed", "distributed.client"):
+                logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
             self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
@@ -59,26 +61,28 @@ class Cluster(Runner):
                 future.add_done_callback(finished.put)
             if not running:
                 return
-            future = self._next(finished)
+            future = self._wait_for(finished.get)
             try:
-                answer = future.result()
+                answer = self._wait_for(future.result)  # it is computed again if its worker has just gone
             except KilledWorker:
                 answer = Lost("error", "every Dask worker that took this case went away")
+            except CancelledError:
+                raise UsageError("the Dask scheduler went away, or cancelled the sweep") from None
             except UsageError:
                 raise
             except Exception as error:
                 raise UsageError(f"the cluster failed: {type(error).__name__}: {error}") from None
             yield running.pop(future), answer
 
-    def _next(self, finished: queue.Queue[Any]) -> Any:
+    def _wait_for(self, get: Callable[..., Any]) -> Any:
         """Dask would wait for ever on a cluster that has lost its last worker."""
         while True:
-            with suppress(queue.Empty):
-                return finished.get(timeout=5)
+            with suppress(queue.Empty, TimeoutError):
+                return get(timeout=5)
             try:
                 self._client.wait_for_workers(1, _WORKER_SECONDS)
-            except Exception as error:
-                raise UsageError(f"the cluster has no worker left: {error}") from None
+            except Exception:
+                raise UsageError(f"the cluster has had no worker for {_WORKER_SECONDS} s") from None
 
     def close(self) -> None:
         with suppress(Exception):  # the scheduler may be gone
