@@ -124,6 +124,8 @@ def test_a_missing_shard_makes_the_merge_incomplete(cli):
     files = [save(cli, f"{i}.json", run(result(number=i), shard=[i, 3])) for i in (1, 2, 3)]
     assert "incomplete" in cli("report", *files[:2], code=0).stdout
     assert "incomplete" not in cli("report", *files, code=0).stdout
+    save(cli, files[2], run(result(number=3), shard=[3, 3], seed=1))
+    assert "incomplete" in cli("report", *files, code=0).stdout
 
 
 def page_after(folder, content, script=""):

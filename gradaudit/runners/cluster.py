@@ -34,7 +34,7 @@ class Cluster(Runner):
         if sum(file.stat().st_size for file in files) > _MAX_BYTES:
             raise UsageError("the definition files pass the limit of 256 MiB; install them on the workers instead")
         if not options.logs:
-            for name in ("distributed", "distributed.client"):
+            for name in ("distributed", "distributed.client", "asyncio"):
                 logging.getLogger(name).setLevel(logging.CRITICAL)
         try:
             self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)

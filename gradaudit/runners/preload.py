@@ -1,6 +1,5 @@
 """Imported by the fork server alone, so that the framework is imported once and every worker starts warm."""
 
-import gc
 import importlib
 import os
 
@@ -9,5 +8,3 @@ from gradaudit.runners import worker
 worker.import_frameworks(os.environ.get("GRADAUDIT_PRELOAD", "").split(), bool(os.environ.get("GRADAUDIT_LOGS")))
 importlib.import_module("gradaudit.audit")
 importlib.import_module("gradaudit.catalog").ops()
-# Otherwise each worker's garbage collector walks, and so copies, everything that the imports made.
-gc.freeze()

@@ -1,6 +1,7 @@
 """The inside of a worker process."""
 
 import faulthandler
+import gc
 import importlib
 import multiprocessing
 import os
@@ -39,11 +40,16 @@ def import_frameworks(frameworks: Iterable[str], logs: bool) -> None:
         os.environ.setdefault(name, value)
     if not logs:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # An import keeps nearly all the objects that it makes, and looking for garbage among them is a quarter of its time.
+    gc.disable()
     # The start-up banner ignores every log level.
     with nullcontext() if logs else _output_to(os.devnull):
         for name in frameworks:
             with suppress(Exception):  # reported when a task needs the framework
                 importlib.import_module(f"gradaudit.backends.{name}")
+    # Otherwise each forked worker's collector walks, and so copies, all of them.
+    gc.freeze()
+    gc.enable()
 
 
 def start(frameworks: list[str], logs: bool, folder: str, mirror: str | None, seats: Any) -> None:

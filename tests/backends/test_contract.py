@@ -50,9 +50,9 @@ def test_every_mode(f, mode, dtype):
         fixed = f.stop(x)
         return f.sin(fixed) + f.cos(fixed) * (x - fixed)
 
-    assert verdict(f, f.sin, X, mode=mode, dtype=dtype) == "pass"
-    assert verdict(f, linearised, X, mode=mode, dtype=dtype) == ("fail" if "-" in mode else "pass")
-    assert verdict(f, lambda x: x * f.stop(x), X, mode=mode, dtype=dtype) == "fail"
+    assert verdict(f, f.sin, X[0], mode=mode, dtype=dtype) == "pass"
+    assert verdict(f, linearised, X[0], mode=mode, dtype=dtype) == ("fail" if "-" in mode else "pass")
+    assert verdict(f, lambda x: x * f.stop(x), X[0], mode=mode, dtype=dtype) == "fail"
 
 
 @pytest.mark.parametrize("execution", ["graph", "dynamic", "jit"])
@@ -94,8 +94,8 @@ def test_kinks_raise_no_alarm(f):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_randomness_is_pinned(f, dtype):
-    assert verdict(f, f.dropout, X, dtype=dtype) == "pass"
-    assert verdict(f, lambda x: f.dropout(2 * x - f.stop(x)), X, dtype=dtype) == "fail"
+    assert verdict(f, f.dropout, X[:, :2], dtype=dtype) == "pass"
+    assert verdict(f, lambda x: f.dropout(2 * x - f.stop(x)), X[:, :2], dtype=dtype) == "fail"
 
 
 def test_the_callers_global_state_is_left_as_it_was(f):

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import os
 import re
 
@@ -39,6 +40,14 @@ def test_a_tight_tolerance_fails_and_names_the_entry(cli):
     assert re.search(r"x\[\d, \d, \d, \d\] -> y\[.*\]: theoretical \S+, numerical \S+", done.stdout)
     assert "x[4,4,4,4] n=4" in done.stdout
     assert all(len(line) <= 80 for line in done.stdout.splitlines() if "gradaudit replay" not in line)
+
+
+def test_a_large_case_replays_at_the_sizes_that_were_stored(cli):
+    (first,) = cli.results("run", "selu", "--large", "--dtype", "half", "--mode", "reverse", "--cases", 1, code=0)
+    first["params"] |= {"n": 130}
+    cli.write("r.json", json.dumps({"schema_version": 1, "environment": {}, "settings": {}, "results": [first]}))
+    (again,) = cli.results("replay", "r.json", "--id", first["id"], code=0)
+    assert (again["params"], again["shapes"]["x"][-1]) == (first["params"], 130)
 
 
 def test_an_op_named_outright_with_nothing_judged_exits_2(cli):

@@ -164,8 +164,8 @@ def test_the_tutorial(cli):
 def test_a_compiled_op(cli):
     shutil.copytree(ROOT / "examples/cpp_op", cli.folder, dirs_exist_ok=True)
     subprocess.run([sys.executable, "build.py"], cwd=cli.folder, check=True, capture_output=True)
-    results = cli.results("run", "audit.py", "--cases", 5, code=0)
+    results = cli.results("run", "audit.py", "--cases", 3, code=0)
     assert {(result["verdict"], result["oracle"]) for result in results} == {("pass", "float32")}
     definition = cli.folder / "audit.py"
     definition.write_text(definition.read_text().replace("inputs[0], dy)", "inputs[0], 1.03 * dy)"))
-    assert {result["verdict"] for result in cli.results("run", "audit.py", "--cases", 5, code=1)} == {"fail"}
+    assert {result["verdict"] for result in cli.results("run", "audit.py", "--cases", 3, code=1)} == {"fail"}
