@@ -17,12 +17,12 @@ def sine(wrong):
     return tf.custom_gradient(lambda x: (tf.sin(x), lambda dy: dy * tf.cos(x) * tf.cast(keep, x.dtype)))
 
 report = {}
-for rows in (100, 100, 1000):
+for rows in (100, 1000, 100, 1000):  # the first of each size warms up
     x = np.random.default_rng(0).uniform(-1, 1, (rows, 1000))
     report[rows] = gradaudit.assert_gradients(sine(np.s_[:0]), x, dtype="float16").seconds
 failure = gradaudit.check(sine((617, 382)), x, dtype="float16")
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-print(json.dumps([report[1000] / report[100], failure.worst.index, failure.seconds, peak]))
+print(json.dumps([report[1000], report[1000] / report[100], failure.worst.index, failure.seconds, peak]))
 """
 
 
@@ -35,18 +35,18 @@ def seconds(*command: object) -> float:
 
 def main() -> None:
     commands = [[sys.executable, "-c", "import tensorflow"], [*GRADAUDIT, "run", "lrn", "--dtype", "float16"]]
-    rounds = [[seconds(*command) for command in [*commands, [*GRADAUDIT, "--help"]]] for _ in range(2)]
+    rounds = [[seconds(*command) for command in [*commands, [*GRADAUDIT, "--help"]]] for _ in range(3)]
     base, lrn, help_text = map(statistics.median, zip(*rounds, strict=True))
     print(f"import tensorflow: {base:.1f} s; run lrn: {lrn / base:.2f}x; --help: {help_text / base:.3f}x")
 
-    sweep = [*GRADAUDIT, "run", "softmax", "selu", "conv2d", "--cases", 80]
+    sweep = [*GRADAUDIT, "run", "softmax", "selu", "conv2d", "--cases", 200]
     one, two = (seconds(*sweep, "--jobs", jobs) for jobs in (1, 2))
-    print(f"a sweep of 1,600 cases: {one:.0f} s with one worker, {two:.0f} s with two: {one / two:.2f}x")
+    print(f"a sweep of 4,000 cases: {one:.0f} s with one worker, {two:.0f} s with two: {one / two:.2f}x")
 
     output = subprocess.run([sys.executable, "-c", LARGE], check=True, capture_output=True).stdout
-    growth, index, taken, peak = json.loads(output)
-    print(f"10x the size costs {growth:.1f}x; the wrong entry [617, 382] of a million is named as {index}", end=" ")
-    print(f"in {taken:.0f} s, and the process peaks at {peak:.2f} GiB")
+    passing, growth, index, failing, peak = json.loads(output)
+    print(f"a million elements pass in {passing:.1f} s, which is {growth:.1f}x the time of a tenth as many")
+    print(f"the wrong entry [617, 382] is named as {index} in {failing:.0f} s; the process peaks at {peak:.2f} GiB")
 
 
 if __name__ == "__main__":

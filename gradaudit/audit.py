@@ -57,6 +57,9 @@ class Audit:
             if isinstance(shrunk, Lost):
                 continue
             diagnosis = failure.diagnosis = failure.diagnosis or Diagnosis()
+            if shrunk.passed_again:
+                diagnosis.patterns.append("unrepeatable")
+                diagnosis.hints.append("the same case passed when run again: look for uninitialised memory or a race")
             peers = [r for r in results if r.group == failure.group and r.verdict in ("pass", "fail") and not r.known]
             diagnosis.smallest = shrunk.smallest
             diagnosis.condition = shrink.condition(

@@ -21,6 +21,7 @@ class Shrunk(NamedTuple):
     smallest: dict[str, Any]
     observations: list[Observation]
     result: Result | None  # of the smallest draws, if they differ from the case's own
+    passed_again: bool = False  # the failing case itself
 
 
 def shrink(failure: Result) -> Shrunk:
@@ -39,7 +40,7 @@ def shrink(failure: Result) -> Shrunk:
 
     result, ledger = trial(failure.draws)
     if ledger is None or not _same_fault(result, failure):
-        return Shrunk(failure.draws, [], None)
+        return Shrunk(failure.draws, [], None, result.verdict == "pass" and result.draws == failure.draws)
     best, tried = result, [result.draws]
     while len(tried) < _MAX_TRIALS and time.monotonic() < deadline:
         draws = next((draws for draws in _simplifications(best.draws, ledger) if draws not in tried), None)

@@ -145,6 +145,22 @@ def test_a_failure_is_shrunk_explained_and_replayed(cli):
         assert abs(saved["theoretical/x"] - saved["numerical/x"]).max() == first["max_error"]
 
 
+def test_a_failure_that_does_not_repeat_says_so(cli):
+    cli.write(
+        "flaky.py",
+        """
+        import os
+        import tensorflow as tf
+
+        def flaky(x):
+            is_first_case = os.path.getsize("r.json.partial") == 0
+            return x * (tf.stop_gradient(x) if is_first_case else x)
+        """,
+    )
+    (result,) = cli.results("run", "flaky:flaky", "--shape", 3, *QUICK, "--out", "r.json", code=1)
+    assert result["diagnosis"]["patterns"] == ["factor", "unrepeatable"]
+
+
 def test_the_tutorial(cli):
     page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
     source = cli.write("examples/rms_norm.py", (ROOT / "examples/rms_norm.py").read_text())
