@@ -113,9 +113,12 @@ def _is_frozen(problem: Problem, direction: Direction, weights: Array, theoretic
     if not np.isfinite(error) or used.sum() < _COUPLED:
         return False
     unit, agreed = problem.oracle.magnitudes[direction.where].max(), False
+    still = problem.oracle.change(direction, unit * max(problem.oracle.eps, tolerance.FLOAT32_EPS) ** 0.55)[used] == 0
     for step in unit * 2.0 ** np.arange(6, -5, -1):
         rise = (problem.oracle.change(direction, step) - problem.oracle.change(direction, -step))[used]
-        agrees = np.count_nonzero(rise) >= _COUPLED and abs(rise @ weights[used] / (2 * step) - theoretical) < error / 3
+        # Without this, any function that saturates would agree with a zero gradient.
+        thawed = np.count_nonzero(rise[still]) >= max(_COUPLED, np.count_nonzero(rise) / 2)
+        agrees = thawed and abs(rise @ weights[used] / (2 * step) - theoretical) < error / 3
         if agrees and agreed:
             return True
         agreed = bool(agrees)

@@ -202,12 +202,9 @@ class _Reverse:
         for _ in range(3):
             if not values.any():
                 break
+            direction = Direction(where, values)
             # A narrow oracle has no digits to spare, and the ladder finds the long steps that lose the fewest.
-            slopes = (
-                problem.oracle.careful(Direction(where, values))
-                if narrow
-                else _slopes(problem, Direction(where, values))
-            )
+            slopes = problem.oracle.careful(direction) if narrow else _slopes(problem, direction)
             # Outputs that crossed a kink get a zero cotangent.
             smooth = tolerance.can_judge(problem, block, slopes, tolerance.scale_of(problem, slopes))
             if smooth.size and not smooth.any():

@@ -81,10 +81,7 @@ class Pool(Runner):
                 finished |= {future for future, job in running.items() if not job.pool.active or _is_abandoned(job)}
             for future in finished:
                 job = running.pop(future)
-                error = future.exception() if future.done() else None
-                declined = (error or not future.done()) and job.traces.was_declined()
-                if declined or isinstance(error, BrokenProcessPool) or not (future.done() or job.pool.active):
-                    job.attempts -= bool(declined)
+                if _needs_another_worker(future, job):
                     running[self._schedule(task, job, timeout)] = job
                 else:
                     yield job.item, self._answer(future, job.traces, timeout)
@@ -136,6 +133,16 @@ class Pool(Runner):
         if isinstance(answer, UsageError):
             raise answer
         return answer
+
+
+def _needs_another_worker(future: Future[Any], job: _Job) -> bool:
+    """Whether the task went unanswered through no fault of its own."""
+    if future.done() and not future.exception():
+        return False
+    if job.traces.was_declined():
+        job.attempts -= 1
+        return True
+    return isinstance(future.exception(), BrokenProcessPool) if future.done() else not job.pool.active
 
 
 def _is_abandoned(job: _Job) -> bool:
