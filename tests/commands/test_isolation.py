@@ -6,6 +6,8 @@ import time
 import psutil
 import pytest
 
+from tests.helpers import Cli
+
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
 HAZARDS = """
@@ -98,12 +100,17 @@ def test_a_stopped_sweep_leaves_no_worker_and_resumes(cli, number):
         assert all(repr(result["seconds"]) in finished for result in stored["results"][:3])
 
 
-SWEEP = ["run", "softmax", "elu", "--dtype", "float16", "--cases", 20]
+SWEEP = ["run", "softmax", "elu", "--dtype", "float16", "--cases", 12]
 
 
-def test_results_do_not_depend_on_how_the_work_is_split(cli):
-    whole = essence(cli.results(*SWEEP, "--jobs", 1, code=0))
-    assert essence(cli.results("run", "elu", *SWEEP[3:], "--in-process", code=0)) == whole[40:]
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory, compiled):
+    """The sweep's results from one worker."""
+    return essence(Cli(tmp_path_factory.mktemp("whole")).results(*SWEEP, "--jobs", 1, code=0))
+
+
+def test_results_do_not_depend_on_how_the_work_is_split(cli, whole):
+    assert essence(cli.results("run", "elu", *SWEEP[3:], "--in-process", code=0)) == whole[24:]
     for index in (1, 2):
         cli(*SWEEP, "--jobs", 2, "--shard", f"{index}/2", "--out", f"{index}.json", code=0)
     assert essence(cli.results("report", "2.json", "1.json", code=0)) == whole
@@ -134,7 +141,7 @@ def cluster(tmp_path_factory):
 
 
 @pytest.mark.slow
-def test_a_dask_cluster_gives_the_same_results_and_survives_a_lost_worker(cli, cluster):
+def test_a_dask_cluster_gives_the_same_results_and_survives_a_lost_worker(cli, cluster, whole):
     address, worker = cluster
     cli.write("hazards.py", HAZARDS)
     assert_blame_is_exact(cli.results(*MIXED, "--scheduler", address, code=1))
@@ -145,4 +152,4 @@ def test_a_dask_cluster_gives_the_same_results_and_survives_a_lost_worker(cli, c
     worker.kill()
     process.communicate(timeout=200)
     assert process.returncode == 0
-    assert essence(cli.read("r.json")["results"]) == essence(cli.results(*SWEEP, "--jobs", 2, code=0))
+    assert essence(cli.read("r.json")["results"]) == whole

@@ -1,13 +1,14 @@
 import csv
 import io
-import json
 import os
 import re
 
 import pytest
 
 import gradaudit
-from gradaudit import backends
+from gradaudit import backends, reports
+from gradaudit.result import Run
+from tests.helpers import audit
 
 
 def test_lrn_in_float16(cli):
@@ -43,11 +44,11 @@ def test_a_tight_tolerance_fails_and_names_the_entry(cli):
 
 
 def test_a_large_case_replays_at_the_sizes_that_were_stored(cli):
-    (first,) = cli.results("run", "selu", "--large", "--dtype", "half", "--mode", "reverse", "--cases", 1, code=0)
-    first["params"] |= {"n": 130}
-    cli.write("r.json", json.dumps({"schema_version": 1, "environment": {}, "settings": {}, "results": [first]}))
-    (again,) = cli.results("replay", "r.json", "--id", first["id"], code=0)
-    assert (again["params"], again["shapes"]["x"][-1]) == (first["params"], 130)
+    (first,) = audit("selu", "float16", cases=1, large=True)
+    first.params["n"] = 130
+    reports.write(Run({}, {}, [first]), cli.folder / "r.json")
+    (again,) = cli.results("replay", "r.json", "--id", first.id, code=0)
+    assert (again["params"], again["shapes"]["x"][-1]) == (first.params, 130)
 
 
 def test_an_op_named_outright_with_nothing_judged_exits_2(cli):
