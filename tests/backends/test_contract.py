@@ -24,7 +24,7 @@ def verdict(f, fn, *inputs, **options):
 
 
 @pytest.mark.parametrize("dtype", REAL_DTYPES)
-@pytest.mark.parametrize("shape", [(3, 4), (30, 40)])
+@pytest.mark.parametrize("shape", [(3, 4), (130, 80)])
 def test_a_planted_fault_is_caught_in_each_dtype(f, dtype, shape):
     def sine(factor):
         return f.with_backward(f.sin, lambda x, dy: f.scale(dy * f.cos(x), factor))

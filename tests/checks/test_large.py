@@ -64,7 +64,7 @@ def test_large_cases_grow_only_true_sizes_and_stay_affordable(op):
 
 @pytest.mark.parametrize("fn", [layer_norm, tf.nn.softmax])
 def test_a_lost_entry_is_not_excused_by_the_flatness_of_a_saturated_row(fn):
-    x = normal(40, 32)
+    x = normal(320, 32)
     x[3, 4] = 2.5
     result = check(tapped(computing_in("float32", fn), without_entry(100)), x, dtype="float32")
     assert (result.verdict, result.worst.index) == ("fail", [3, 4])
