@@ -47,12 +47,12 @@ def unary(low: float | None = None, high: float | None = None, min_rank: int = 0
     return lambda draw: Args(draw.tensor("x", shape(draw, min_rank), low, high, **options))
 
 
-def along_axis(last: tuple[int, int], low: float | None = None, high: float | None = None) -> Sampler:
+def along_axis(last: tuple[int, int]) -> Sampler:
     """A tensor, and one of its axes as the keyword `axis`."""
 
     def sampler(draw: Draw) -> Args:
         sizes = shape(draw, last=last)
-        return Args(draw.tensor("x", sizes, low, high), axis=axis(draw, len(sizes)))
+        return Args(draw.tensor("x", sizes), axis=axis(draw, len(sizes)))
 
     return sampler
 

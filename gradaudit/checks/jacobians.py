@@ -103,8 +103,7 @@ def _numerical(oracle: Oracle, block: int, delta: float | None) -> np.ndarray:
         return [a - b for a, b in zip(up, down, strict=True)]
 
     def eager(index: int) -> np.ndarray:
-        axis = Direction.axis(where.start + index)
-        return differences.change(axis, steps[index]) - differences.change(axis, -steps[index])
+        return differences.rise(Direction.axis(where.start + index), steps[index])
 
     traced = _traced(program, column, slot.shape, slot.dtype)
     changes = None if traced is None else (traced[0] if len(traced) == 1 else np.hstack(traced))
@@ -132,7 +131,7 @@ def _best_step(differences: Differences, where: slice) -> float:
         axis = Direction.axis(index)
         truth = differences.careful(axis)
         for k, step in enumerate(candidates * differences.magnitudes[index]):
-            slope = (differences.change(axis, step) - differences.change(axis, -step)) / (2 * step)
+            slope = differences.rise(axis, step) / (2 * step)
             errors[k] += np.nan_to_num(abs(slope - truth.value), nan=np.inf)[np.isfinite(truth.bar)].max(initial=0)
     # The finest step that is about as good as any: it crosses the fewest kinks in the other columns.
     good_enough = max(4 * errors.min(), differences.eps**0.62 * float(tolerance.largest(differences.y)))

@@ -41,8 +41,8 @@ def run(settings: Settings, *, resume: bool, verbose: bool, logs: bool) -> int:
         journal.remove()
 
     errors = common.console(stderr=True)
-    rows = len(result.results if verbose else summary.rows(result.results))
-    too_slow = interrupted and settings.format == "table" and rows > _QUICK_ROWS
+    hurried = interrupted and settings.format == "table"
+    too_slow = hurried and len(result.results if verbose else summary.rows(result.results)) > _QUICK_ROWS
     if not too_slow:
         common.print_run(result, settings.format, verbose)
     if too_slow or settings.format != "table":

@@ -92,7 +92,7 @@ def _is_contaminated(problem: Problem, direction: Direction, weights: Array) -> 
 
 def _is_staircase(problem: Problem, direction: Direction, weights: Array) -> bool:
     """Flat wherever one looks, and yet on several levels: a quantiser, whose gradient is a convention."""
-    if problem.oracle.eps > 1e-4:
+    if problem.oracle.is_half:
         return False
     used = weights != 0
     unit = max(problem.oracle.magnitudes[direction.where].max(), 1)
@@ -115,7 +115,7 @@ def _is_frozen(problem: Problem, direction: Direction, weights: Array, theoretic
     unit, agreed = problem.oracle.magnitudes[direction.where].max(), False
     still = problem.oracle.change(direction, unit * max(problem.oracle.eps, tolerance.FLOAT32_EPS) ** 0.55)[used] == 0
     for step in unit * 2.0 ** np.arange(6, -5, -1):
-        rise = (problem.oracle.change(direction, step) - problem.oracle.change(direction, -step))[used]
+        rise = problem.oracle.rise(direction, step)[used]
         # Without this, any function that saturates would agree with a zero gradient.
         thawed = np.count_nonzero(rise[still]) >= max(_COUPLED, np.count_nonzero(rise) / 2)
         agrees = thawed and abs(rise @ weights[used] / (2 * step) - theoretical) < error / 3
@@ -137,7 +137,7 @@ def _is_corner(problem: Problem, direction: Direction, weights: Array, slope: fl
         deviations = []
         for scale in (1, 1 / 16):
             parallel = problem.oracle.at(problem.x + scale * shift)
-            rise = parallel.change(direction, scale * step) - parallel.change(direction, -scale * step)
+            rise = parallel.rise(direction, scale * step)
             deviations.append(rise[used] @ weights[used] / (2 * scale * step) - slope)
         far, near = deviations
         if abs(near) > error / 200 and abs(far - near) < abs(near) / 8:

@@ -59,6 +59,10 @@ class Differences:
         """The relative error bar that a well-behaved function reaches."""
         return min(50 * self.eps ** (2 / 3), 0.05)
 
+    @property
+    def is_half(self) -> bool:
+        return self.eps > 1e-4
+
     def at(self, x: Array) -> "Differences":
         return replace(self, x=x)
 
@@ -66,6 +70,10 @@ class Differences:
         moved = self.x.copy()
         moved[direction.where] += step * direction.values
         return self.function(moved) - self.y
+
+    def rise(self, direction: Direction, step: float) -> Array:
+        """From one step behind the point to one step ahead of it."""
+        return self.change(direction, step) - self.change(direction, -step)
 
     def columns(self, indices: Array) -> Estimate:
         """The quick estimate of many Jacobian columns, as arrays of shape (outputs, columns)."""
@@ -82,7 +90,7 @@ class Differences:
         everything = np.zeros(self.x.size)
         everything[indices] = self.magnitudes[indices] * np.cos(indices + 0.5)
         direction = Direction(slice(None), everything)
-        fine = (self.change(direction, step) - self.change(direction, -step)) / (2 * step)
+        fine = self.rise(direction, step) / (2 * step)
         coarse = self.quick(direction)
         if not (
             abs(fine - coarse.value) + coarse.bar <= 8 * step * (abs(coarse.value) + abs(self.y)).max(initial=0)
@@ -120,7 +128,7 @@ class Differences:
         """
         unit, reach, finest = self._scales(direction)
         # Half precision needs long steps to rise above its own rounding.
-        top = max(unit, _power_of_two(1 / abs(direction.values).max())) * (16 if self.eps > 1e-4 else 1)
+        top = max(unit, _power_of_two(1 / abs(direction.values).max())) * (16 if self.is_half else 1)
         bottom = max(4 * self.eps * reach, finest * self.eps**0.75, 1e-300)
         count = max(math.ceil((math.log(top) - math.log(bottom)) / math.log(_RATIO)), 4)
         steps = np.ldexp(top, -2 * np.arange(count))[-_MAX_RUNGS:]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradaudit.numerics.differences import Array, Differences, Direction
+from gradaudit.numerics.differences import Differences, Direction
 from gradaudit.numerics.problem import Problem, Witness
 from gradaudit.numerics.tolerance import FLOAT32_EPS, largest
 
@@ -22,14 +22,14 @@ def eps_of(oracle: Differences, where: slice = slice(None)) -> float | None:
         return None
     sizes = oracle.magnitudes[where]
     direction = Direction(where, sizes * np.cos(np.arange(sizes.size) + 0.5))
-    fine, middle = (_rise(oracle, direction, step) for step in (_FINE, _MIDDLE))
+    fine, middle = (oracle.rise(direction, step) for step in (_FINE, _MIDDLE))
     mismatch = abs(middle - fine * _MIDDLE / _FINE)
     noisy = mismatch > np.maximum(0.02 * abs(middle), 1e-9 * largest(oracle.y))
     if fine.any() and not noisy.any():
         return None
     if np.mean(middle == 0) >= 0.5 and (half := next((e for e in _HALF_EPS if _rounds_to(oracle, where, e)), None)):
         return half
-    coarse = abs(_rise(oracle, direction, _COARSE))
+    coarse = abs(oracle.rise(direction, _COARSE))
     # In float64, an output that moves this much shows even the fine step.
     moved = coarse > 1e-7 * largest(oracle.y)
     noisy = (fine == 0) | (noisy & (mismatch > 1e-9 * coarse))
@@ -50,13 +50,9 @@ def restated(problem: Problem, eps: float) -> Problem:
     return replace(problem, eps=max(problem.eps, eps), oracle=oracle, find_witness=find_witness)
 
 
-def _rise(oracle: Differences, direction: Direction, step: float) -> Array:
-    return oracle.change(direction, step) - oracle.change(direction, -step)
-
-
 def _has_fine_stairs(oracle: Differences, direction: Direction) -> bool:
     """A long float32 sum is as slow to move as a quantiser, but when it does, it moves by a few ulps."""
-    rises = (abs(_rise(oracle, direction, 2.0**-power)) for power in (17, 14, 11, 8))
+    rises = (abs(oracle.rise(direction, 2.0**-power)) for power in (17, 14, 11, 8))
     return any(((rise > 0) & (rise <= 64 * FLOAT32_EPS * largest(oracle.y))).any() for rise in rises)
 
 

@@ -98,7 +98,7 @@ class Problem:
     def hides_slope(self, block: int) -> bool:
         """Whether the function depends on an input in a way that half-precision differences could miss."""
         where = self.blocks[block]
-        if self.oracle.eps < 1e-4:
+        if not self.oracle.is_half:
             return False
         direction = Direction(where, self.signed(where.stop - where.start) * self.oracle.magnitudes[where])
         return bool((abs(self.oracle.change(direction, 1 / 8)) > 0).any())
