@@ -1,10 +1,6 @@
 """Worker processes on this machine. A crash or a hang costs one case and one worker."""
 
 import itertools
-import multiprocessing
-import os
-import signal
-import sys
 import tempfile
 import threading
 import time
@@ -16,11 +12,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import psutil
 from pebble import ProcessExpired, ProcessPool
 
 from gradaudit.errors import UsageError
-from gradaudit.runners import worker
+from gradaudit.runners import processes, worker
 from gradaudit.runners.base import SETUP_SECONDS, In, Lost, Out, Runner
 from gradaudit.runners.capacity import default_jobs
 from gradaudit.runners.traces import Traces, ending
@@ -47,15 +42,9 @@ class _Job:
 class Pool(Runner):
     def __init__(self, options: PoolOptions, jobs: int | None, folder: Path | None = None, mirror: Path | None = None):
         self._jobs, self._options, self._owns_process = jobs or default_jobs(), options, mirror is None
-        method = os.environ.get("GRADAUDIT_START_METHOD") or ("forkserver" if sys.platform == "linux" else "spawn")
-        if method not in ("forkserver", "spawn"):
-            raise UsageError(f"GRADAUDIT_START_METHOD must be forkserver or spawn, not '{method}'")
-        self._context: Any = multiprocessing.get_context(method)
-        if method == "forkserver":
-            os.environ.update(GRADAUDIT_PRELOAD=" ".join(options.frameworks), GRADAUDIT_LOGS="1" * options.logs)
-            _start_fork_server()
+        self._context = processes.start_context(options.frameworks, options.logs)
         self._home = (str(folder or Path.cwd()), mirror and str(mirror))
-        self._pool = self._new_pool()
+        self._start_pool()
         self._lock = threading.Lock()  # the threads of a Dask worker share a pool
         self._folder = tempfile.TemporaryDirectory(prefix="gradaudit-", ignore_cleanup_errors=True)
         self._numbers = itertools.count()
@@ -88,17 +77,22 @@ class Pool(Runner):
 
     def close(self) -> None:
         self._closed = True
-        self._pool.stop()
-        self._pool.join()
+        self._stop_pool()
         if self._owns_process:
             # The fork server, which may be seconds from the end of its imports, and whatever a kernel started.
-            _kill_descendants()
+            processes.kill_descendants()
         self._folder.cleanup()
 
-    def _new_pool(self) -> ProcessPool:
+    def _start_pool(self) -> None:
         seats = self._context.Array("i", self._jobs)
         arguments = (self._options.frameworks, self._options.logs, *self._home, seats)
-        return ProcessPool(self._jobs, self._options.max_tasks, worker.start, arguments, self._context)
+        self._launcher: Any = processes.Launcher(self._context)
+        self._pool = ProcessPool(self._jobs, self._options.max_tasks, worker.start, arguments, self._launcher)
+
+    def _stop_pool(self) -> None:
+        self._pool.stop()
+        self._launcher.kill_workers()
+        self._pool.join()
 
     def _schedule(self, task: Callable[[In], Out], job: _Job, timeout: float) -> Future[Any]:
         with self._lock:
@@ -106,8 +100,8 @@ class Pool(Runner):
                 job.attempts += 1
                 # pebble gives up for good when a worker dies between tasks, as when the system runs out of memory.
                 if not self._pool.active:
-                    self._pool.join()
-                    self._pool = self._new_pool()
+                    self._stop_pool()
+                    self._start_pool()
                 job.pool, job.abandoned_at = self._pool, None
                 job.traces.remove()
                 with suppress(RuntimeError):  # it has only just given up
@@ -150,23 +144,3 @@ def _is_abandoned(job: _Job) -> bool:
     if job.abandoned_at is None and job.traces.has_lost_its_worker():
         job.abandoned_at = time.monotonic()
     return job.abandoned_at is not None and time.monotonic() > job.abandoned_at + _GRACE_SECONDS
-
-
-def _kill_descendants() -> None:
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            if "resource_tracker" not in " ".join(child.cmdline()):
-                child.kill()
-
-
-def _start_fork_server() -> None:
-    from multiprocessing import forkserver, resource_tracker  # POSIX only
-
-    forkserver.set_forkserver_preload(["gradaudit.runners.preload"])
-    resource_tracker.ensure_running()
-    # The server inherits the mask. A Ctrl-C, which reaches it too, would otherwise end its imports in a traceback.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
-        forkserver.ensure_running()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -33,8 +33,9 @@ class Traces:
         others = ("site-packages", str(Path(__file__).parents[1]), sys.base_prefix, '"<')
         frames = [line.strip() for line in _end_of(self.state).splitlines() if line.startswith('  File "')]
         users = [line for line in frames if not any(part in line for part in others)]
-        lines = [line[:300] for line in _end_of(self.output).splitlines() if line.strip()][-_TAIL_LINES:] + users[:2]
-        return "; its output ends:\n" + "\n".join(lines) if lines else ""
+        lines = [line[:300] for line in _end_of(self.output).splitlines() if line.strip()][-_TAIL_LINES:]
+        opening = "; its output ends:" if lines else "; it was in:" if users else ""
+        return "\n".join([opening, *lines, *users[:2]])
 
     def echo(self) -> None:
         with suppress(FileNotFoundError), self.output.open(errors="replace") as file:

@@ -59,7 +59,9 @@ def assert_blame_is_exact(results):
     assert [result["params"]["fate"] for result in results[3:5]] == ["segfault", "hang"]
     assert "SIGABRT" in results[1]["reason"]
     assert all(words in results[3]["reason"] for words in ("SIGSEGV", "last words", "hazards.py"))
-    assert all(words in results[4]["reason"] for words in ("no answer within", "hazards.py", "in kernel"))
+    assert all(
+        words in results[4]["reason"] for words in ("no answer within 5 s; it was in:", "hazards.py", "in kernel")
+    )
 
 
 def essence(results):
@@ -98,6 +100,20 @@ def test_a_stopped_sweep_leaves_no_worker_and_resumes(cli, number):
         stored = cli.read("r.json")
         assert (stored["complete"], len(stored["results"]), journal.exists()) == (True, 6, False)
         assert all(repr(result["seconds"]) in finished for result in stored["results"][:3])
+
+
+def test_a_run_that_ends_while_workers_are_starting_prints_only_its_error(cli):
+    # Each new interpreter is slower to start than the one before it.
+    cli.write("site/sitecustomize.py", """
+        import os, sys, time
+        if "--multiprocessing-fork" in sys.argv:
+            os.mkdir(f"seen/{os.getpid()}")
+            time.sleep(0.7 * (len(os.listdir("seen")) - 1))
+    """)  # fmt: skip
+    (cli.folder / "seen").mkdir()
+    cli.write("broken.py", "import signal\nsignal.signal(signal.SIGTERM, signal.SIG_IGN)\n1 / 0\n")
+    environment = {"GRADAUDIT_START_METHOD": "spawn", "PYTHONPATH": str(cli.folder / "site")}
+    assert "ZeroDivisionError" in cli.refusal("run", "broken.py", "--jobs", 5, env=environment)
 
 
 SWEEP = ["run", "softmax", "elu", "--dtype", "float16", "--cases", 12]
