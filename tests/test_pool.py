@@ -32,6 +32,8 @@ def misbehave(how):
     if how == "flood":
         os.write(2, b"noise\\n" * 10**6 + b"the end\\n")
         os.abort()
+    if how == "hang":
+        time.sleep(100)
     return how
 
 def place(_):
@@ -85,6 +87,15 @@ def test_a_clean_exit_a_raised_interrupt_and_a_flood_of_output_each_cost_one_tas
     assert lines[1].startswith("error 'KeyboardInterrupt")
     assert lines[2].startswith("crash") and "the end" in lines[2] and len(lines[2]) < 500
     assert lines[3] == "fine also fine"
+
+
+def test_a_silent_hang_says_where_it_was(output):
+    lines = output("""
+        with Pool(PoolOptions([], 100, False), 1) as pool:
+            print(pool.call(misbehave, "hang", 0.5).reason)
+    """)
+    assert lines[0] == "no answer within 0.5 s; it was in:"
+    assert lines[1].endswith("in misbehave")
 
 
 def test_a_worker_that_is_killed_between_tasks_costs_none(output):

@@ -86,7 +86,7 @@ class Pool(Runner):
     def _start_pool(self) -> None:
         seats = self._context.Array("i", self._jobs)
         arguments = (self._options.frameworks, self._options.logs, *self._home, seats)
-        self._launcher: Any = processes.Launcher(self._context)
+        self._launcher = processes.Launcher(self._context)
         self._pool = ProcessPool(self._jobs, self._options.max_tasks, worker.start, arguments, self._launcher)
 
     def _stop_pool(self) -> None:

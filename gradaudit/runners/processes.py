@@ -25,7 +25,7 @@ class Launcher:
         self._context = context
         self._locks: list[Any] = []  # a lock lasts as long as something refers to it
         self._workers: list[weakref.ref[Any]] = []  # weak, so that a replaced worker's pipes are closed
-        self.Pipe = context.Pipe
+        self.Pipe, self.get_start_method = context.Pipe, context.get_start_method
 
     def RLock(self) -> Any:
         self._locks.append(self._context.RLock())

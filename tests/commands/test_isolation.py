@@ -59,9 +59,7 @@ def assert_blame_is_exact(results):
     assert [result["params"]["fate"] for result in results[3:5]] == ["segfault", "hang"]
     assert "SIGABRT" in results[1]["reason"]
     assert all(words in results[3]["reason"] for words in ("SIGSEGV", "last words", "hazards.py"))
-    assert all(
-        words in results[4]["reason"] for words in ("no answer within 5 s; it was in:", "hazards.py", "in kernel")
-    )
+    assert all(words in results[4]["reason"] for words in ("no answer within", "hazards.py", "in kernel"))
 
 
 def essence(results):
