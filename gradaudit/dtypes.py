@@ -3,7 +3,6 @@
 from functools import cache
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from gradaudit import names
@@ -17,11 +16,15 @@ class Limits(NamedTuple):
 
 @cache
 def numpy_dtype(name: str) -> np.dtype:
+    import ml_dtypes  # late: it can take a second, and a process that only plans and reports never needs it
+
     return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
 
 
 @cache
 def limits(name: str) -> Limits:
+    import ml_dtypes
+
     info = ml_dtypes.finfo(numpy_dtype(name))
     # Kernels flush subnormals to zero, but float16 ones are normal numbers to the float32 unit that computes them.
     tiny = info.smallest_subnormal if name == "float16" else info.tiny
