@@ -70,6 +70,12 @@ def strict_json(text):
     return json.loads(text, parse_constant=refuse)
 
 
+def environment(extras=False):
+    """For a new process. Unless it needs the extras, it gets none of those that TensorFlow takes 2 s to import."""
+    inherited = {k: v for k, v in os.environ.items() if k not in ("TF_CPP_MIN_LOG_LEVEL", "FORCE_COLOR")}
+    return inherited | {"COLUMNS": "80"} | ({} if extras else {"PYTHONPATH": str(ROOT / "tests/data/plain_install")})
+
+
 class Cli:
     def __init__(self, folder):
         self.folder = folder
@@ -80,12 +86,11 @@ class Cli:
         path.write_text(textwrap.dedent(text), encoding="utf-8")
         return path
 
-    def start(self, *args, env=None, **options):
-        environment = {k: v for k, v in os.environ.items() if k not in ("TF_CPP_MIN_LOG_LEVEL", "FORCE_COLOR")}
+    def start(self, *args, env=None, extras=False, **options):
         return subprocess.Popen(
             [sys.executable, "-m", "gradaudit", *map(str, args)],
             cwd=self.folder,
-            env=environment | {"COLUMNS": "80"} | (env or {}),
+            env=environment(extras) | (env or {}),
             **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options},
             encoding="utf-8",
         )

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 import gradaudit
-from tests.helpers import normal, tapped, times
+from tests.helpers import environment, normal, tapped, times
 
 
 def test_the_public_names():
@@ -70,7 +70,8 @@ def test_parametrize_turns_definitions_into_tests(cli):
             case.assert_passes()
         """,
     )
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=cli.folder, capture_output=True, text=True)
+    command = [sys.executable, "-m", "pytest", "-q"]
+    done = subprocess.run(command, cwd=cli.folder, env=environment(), capture_output=True, text=True)
     assert "2 failed, 2 passed, 2 skipped" in done.stdout
     assert "test_ops[bad/float32/reverse/eager/0/1]" in done.stdout
     assert "0.5 times the true one" in done.stdout

@@ -7,6 +7,7 @@ import textwrap
 import pytest
 
 from gradaudit.runners.capacity import default_jobs
+from tests.helpers import environment
 
 TASKS = """
 import os, sys, time
@@ -54,7 +55,7 @@ def output(tmp_path):
     def run(script):
         (tmp_path / "tasks.py").write_text(TASKS)
         command = [sys.executable, "-c", "from tasks import *\n" + textwrap.dedent(script)]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100)
+        done = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True, timeout=100)
         assert done.returncode == 0, done.stderr
         return done.stdout.splitlines()
 

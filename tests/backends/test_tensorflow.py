@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 from gradaudit import check
-from tests.helpers import normal, tapped, times, with_backward
+from tests.helpers import environment, normal, tapped, times, with_backward
 
 X = normal(3, 2)
 
@@ -83,5 +83,5 @@ for execution in ("eager", "graph", "jit"):
 result = gradaudit.check(strays, np.ones(2), device="cpu:1")
 print(seen, result.verdict, result.reason, tf.config.get_soft_device_placement())
 """
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    done = subprocess.run([sys.executable, "-c", script], env=environment(), capture_output=True, text=True, check=True)
     assert done.stdout == "pass\npass\npass\n{'CPU:1'} error the work ran on cpu:0, not on cpu:1 True\n"

@@ -52,9 +52,8 @@ def test_coverage_is_measured_by_running(cli):
 def test_other_frameworks_pass_and_stand_beside_tensorflow(cli, framework):
     pytest.importorskip(framework)
     flags = ["--dtype", "float32,complex64", "--cases", 1, "--strict"]
-    rows = [
-        line.split()[0] for line in cli("run", "softmax", f"{framework}.*", *flags, code=0).stdout.splitlines()[2:6]
-    ]
+    screen = cli("run", "softmax", f"{framework}.*", *flags, extras=True, code=0).stdout
+    rows = [line.split()[0] for line in screen.splitlines()[2:6]]
     assert rows == ["softmax", f"{framework}.softmax"] * 2
 
 

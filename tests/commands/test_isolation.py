@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from tests.helpers import Cli
+from tests.helpers import Cli, environment
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 
@@ -138,7 +138,7 @@ def cluster(tmp_path_factory):
 
     def start(*args):
         command = [sys.executable, "-m", "dask", *args, "--host", "127.0.0.1", "--scheduler-file", "scheduler.json"]
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "env": environment()}
         return psutil.Popen([*command, "--no-dashboard", "--dashboard-address", "127.0.0.1:0"], cwd=folder, **quiet)
 
     processes = [start("scheduler", "--port", "0")]

@@ -92,8 +92,11 @@ def test_without_a_gpu_it_does_not_fall_back(cli):
 
 def test_version_help_and_list_import_no_framework(cli):
     assert cli("--version", code=0).stdout == f"gradaudit {gradaudit.__version__}\n"
-    for args, absent in ((["--help"], "tensorflow|pandas|numpy"), (["list"], "tensorflow|torch|jax|keras|pandas")):
-        imports = cli(*args, env={"PYTHONPROFILEIMPORTTIME": "1"}, code=0).stderr
+    for args, absent in (
+        (["--help"], "tensorflow|pandas|numpy"),
+        (["list"], "tensorflow|torch|jax|keras|pandas|ml_dtypes"),
+    ):
+        imports = cli(*args, env={"PYTHONPROFILEIMPORTTIME": "1"}, extras=True, code=0).stderr
         assert not re.search(rf"\| +({absent})$", imports, re.MULTILINE)
     assert re.search(r"lrn +f16 bf16 f32 +core", cli("list", "--tag", "core", code=0).stdout)
 

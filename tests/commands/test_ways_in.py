@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, environment
 
 KERNELS = """
     import tensorflow as tf
@@ -179,7 +179,7 @@ def test_the_tutorial(cli):
 @pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler")
 def test_a_compiled_op(cli):
     shutil.copytree(ROOT / "examples/cpp_op", cli.folder, dirs_exist_ok=True)
-    subprocess.run([sys.executable, "build.py"], cwd=cli.folder, check=True, capture_output=True)
+    subprocess.run([sys.executable, "build.py"], cwd=cli.folder, env=environment(), check=True, capture_output=True)
     results = cli.results("run", "audit.py", "--cases", 3, code=0)
     assert {(result["verdict"], result["oracle"]) for result in results} == {("pass", "float32")}
     definition = cli.folder / "audit.py"

@@ -1,0 +1,1 @@
+raise ModuleNotFoundError("a plain install has no jax", name="jax")
