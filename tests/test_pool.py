@@ -99,6 +99,19 @@ def test_a_silent_hang_says_where_it_was(output):
     assert lines[1].endswith("in misbehave")
 
 
+def test_a_pool_that_is_never_closed_leaves_no_process_behind(output, tmp_path):
+    # Stands in for a slow import in the fork server.
+    (tmp_path / "sitecustomize.py").write_text(
+        "import sys, time\ntime.sleep(200 * ('forkserver' in sys.orig_argv[-1]))"
+    )
+    # The output ends only when every process that shares it has gone.
+    assert output("""
+        os.environ["PYTHONPATH"] = os.getcwd()
+        Pool(PoolOptions([], 100, False), 1)
+        print("left")
+    """) == ["left"]
+
+
 def test_a_worker_that_is_killed_between_tasks_costs_none(output):
     assert output("""
         with Pool(PoolOptions([], 100, False), 1) as pool:

@@ -1,5 +1,6 @@
 """Worker processes on this machine. A crash or a hang costs one case and one worker."""
 
+import atexit
 import itertools
 import tempfile
 import threading
@@ -42,6 +43,8 @@ class _Job:
 class Pool(Runner):
     def __init__(self, options: PoolOptions, jobs: int | None, folder: Path | None = None, mirror: Path | None = None):
         self._jobs, self._options, self._owns_process = jobs or default_jobs(), options, mirror is None
+        if self._owns_process:
+            atexit.register(processes.kill_descendants)  # for a signal that comes before there is a pool to close
         self._context = processes.start_context(options.frameworks, options.logs)
         self._home = (str(folder or Path.cwd()), mirror and str(mirror))
         self._start_pool()
@@ -88,6 +91,10 @@ class Pool(Runner):
         arguments = (self._options.frameworks, self._options.logs, *self._home, seats)
         self._launcher = processes.Launcher(self._context)
         self._pool = ProcessPool(self._jobs, self._options.max_tasks, worker.start, arguments, self._launcher)
+        if self._context.get_start_method() == "spawn":
+            # Asking starts the workers, and the thread that replaces them. A fork server would make this a long wait.
+            with processes.shielded():
+                _ = self._pool.active
 
     def _stop_pool(self) -> None:
         self._pool.stop()

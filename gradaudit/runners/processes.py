@@ -5,8 +5,8 @@ import os
 import signal
 import sys
 import weakref
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import psutil
@@ -53,6 +53,19 @@ def start_context(frameworks: Iterable[str], logs: bool) -> Any:
     return multiprocessing.get_context(method)
 
 
+@contextmanager
+def shielded() -> Iterator[None]:
+    """Hold back Ctrl-C. A process that starts meanwhile never gets it, so its imports cannot end in a traceback."""
+    if sys.platform == "win32":  # which has no signal masks
+        yield
+        return
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def kill_descendants() -> None:
     for child in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
@@ -65,9 +78,5 @@ def _start_fork_server() -> None:
 
     forkserver.set_forkserver_preload(["gradaudit.runners.preload"])
     resource_tracker.ensure_running()
-    # The server inherits the mask. A Ctrl-C, which reaches it too, would otherwise end its imports in a traceback.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    try:
+    with shielded():
         forkserver.ensure_running()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)

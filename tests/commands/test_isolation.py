@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 import sys
@@ -100,18 +101,36 @@ def test_a_stopped_sweep_leaves_no_worker_and_resumes(cli, number):
         assert all(repr(result["seconds"]) in finished for result in stored["results"][:3])
 
 
-def test_a_run_that_ends_while_workers_are_starting_prints_only_its_error(cli):
-    # Each new interpreter is slower to start than the one before it.
-    cli.write("site/sitecustomize.py", """
-        import os, sys, time
-        if "--multiprocessing-fork" in sys.argv:
-            os.mkdir(f"seen/{os.getpid()}")
-            time.sleep(0.7 * (len(os.listdir("seen")) - 1))
-    """)  # fmt: skip
+SLOW_START = """
+    import os, signal, sys, time
+
+    if "--multiprocessing-fork" in sys.argv:
+        os.mkdir(f"seen/{os.getpid()}")
+        if signal.SIGINT not in signal.pthread_sigmask(signal.SIG_BLOCK, []):
+            open("exposed", "w").close()
+        time.sleep(0.7 * (len(os.listdir("seen")) - 1))
+"""
+
+
+@pytest.fixture
+def slow_start(cli):
+    """An environment in which each spawned worker is slower to start than the one before it."""
+    cli.write("site/sitecustomize.py", SLOW_START)
     (cli.folder / "seen").mkdir()
+    return {"GRADAUDIT_START_METHOD": "spawn", "PYTHONPATH": str(cli.folder / "site")}
+
+
+def test_ctrl_c_does_not_reach_workers_that_are_starting(cli, slow_start):
+    process = cli.start("run", "lrn", "--jobs", 3, env=slow_start, start_new_session=True)
+    wait_until(lambda: len(os.listdir(cli.folder / "seen")) == 3)
+    os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+    assert (process.communicate(timeout=60)[1], process.returncode) == ("Interrupted.\n", 130)
+    assert not (cli.folder / "exposed").exists()
+
+
+def test_a_run_that_ends_while_workers_are_starting_prints_only_its_error(cli, slow_start):
     cli.write("broken.py", "import signal\nsignal.signal(signal.SIGTERM, signal.SIG_IGN)\n1 / 0\n")
-    environment = {"GRADAUDIT_START_METHOD": "spawn", "PYTHONPATH": str(cli.folder / "site")}
-    assert "ZeroDivisionError" in cli.refusal("run", "broken.py", "--jobs", 5, env=environment)
+    assert "ZeroDivisionError" in cli.refusal("run", "broken.py", "--jobs", 5, env=slow_start)
 
 
 SWEEP = ["run", "softmax", "elu", "--dtype", "float16", "--cases", 12]
