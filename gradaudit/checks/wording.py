@@ -1,5 +1,7 @@
 """A judgement in the user's terms: input names, indices and sentences."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from gradaudit.checks.derivative import Judgement
@@ -13,13 +15,14 @@ _DOUBTS = {
     ),
     "too sensitive": "the gradient of {name} jumps within one rounding error of this point",
     "unexplained": "a sum over the gradient of {name} is off, but no entry could be shown wrong; try a smaller size",
+    "not finite": "the function is NaN or infinite in {dtype}, and no finite output shows a gradient for {name}",
     "too loose": "the tolerance would also accept a zero gradient for {name}",
     "nothing judged": "nothing could be judged: there is no derivative at this point, or the oracle is too noisy",
 }
 
 
 def to_result(judgement: Judgement) -> Result:
-    outcome = judgement.outcome
+    outcome, subject = judgement.outcome, judgement.subject
     result = Result(
         verdict="pass", oracle=judgement.oracle, method=outcome.method, judged=outcome.judged, entries=outcome.entries
     )
@@ -34,16 +37,25 @@ def to_result(judgement: Judgement) -> Result:
     elif outcome.doubts:
         doubt, block = min(outcome.doubts, key=lambda pair: list(_DOUBTS).index(pair[0]))
         result.verdict = "inconclusive"
-        result.reason = _DOUBTS[doubt].format(name=judgement.subject.inputs.slots[block].name)
-        if not judgement.subject.x.size:
+        result.reason = _DOUBTS[doubt].format(name=subject.inputs.slots[block].name, dtype=subject.call.dtype)
+        if not subject.x.size:
             result.reason = "nothing could be judged: the inputs are empty"
     elif name := _ignored_variable(judgement):
         result.verdict = "inconclusive"
         result.reason = f"{name} is a variable, and the function ignores the argument passed in its place"
-    elif outcome.judged < outcome.entries:
-        left = outcome.entries - outcome.judged
-        result.reason = f"{left:,} of {outcome.entries:,} entries were not judged (a kink, or too much noise)"
+    else:
+        result.reason = "; ".join(_limits_of_a_pass(judgement))
     return result
+
+
+def _limits_of_a_pass(judgement: Judgement) -> Iterator[str]:
+    outcome, y = judgement.outcome, judgement.problem.oracle.y
+    if (left := outcome.entries - outcome.judged) > 0:
+        yield f"{left:,} of {outcome.entries:,} entries were not judged (a kink, or too much noise)"
+    if lost := np.count_nonzero(~np.isfinite(y)):
+        yield f"{lost:,} of {y.size:,} outputs are NaN or infinite"
+    if judgement.problem.inside:
+        yield f"the function computes in {judgement.problem.inside} inside, and was judged to that precision"
 
 
 def entry_at(judgement: Judgement, spot: Spot) -> Entry:

@@ -61,7 +61,8 @@ def _compare(problem: Problem, truth: Product, spare_kinks: bool) -> Outcome:
             outcome.failure = outcome.failure or _first_failure(problem, table, spare_kinks)
         if outcome.failure:
             return outcome
-        outcome.doubt_if_loose(block, bool((table.scale > tolerance.ROUNDINGS * problem.tiny).any()))
+        has_slope = bool((table.scale > tolerance.ROUNDINGS * problem.tiny).any())
+        outcome.doubt_if_empty(block, has_slope, problem.oracle.y)
     if not outcome.judged:
         outcome.doubts.append(("nothing judged", 0))
     return outcome

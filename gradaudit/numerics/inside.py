@@ -13,7 +13,8 @@ from gradaudit.numerics.tolerance import FLOAT32_EPS, largest
 
 # Relative steps: one that float32 cannot see, one of a few of its ulps, and one that even a long sum shows.
 _FINE, _MIDDLE, _COARSE = 2.0**-32, 2.0**-20, 2.0**-8
-_HALF_EPS = (2.0**-7, 2.0**-10)  # of bfloat16 and float16
+_HALF_EPS = (2.0**-7, 2.0**-10)
+_NAMES = dict(zip((*_HALF_EPS, FLOAT32_EPS), ("bfloat16", "float16", "float32"), strict=True))
 
 
 def eps_of(oracle: Differences, where: slice = slice(None)) -> float | None:
@@ -47,7 +48,7 @@ def restated(problem: Problem, eps: float) -> Problem:
 
     oracle = replace(problem.oracle, eps=eps)
     oracle.y = problem.oracle.y
-    return replace(problem, eps=max(problem.eps, eps), oracle=oracle, find_witness=find_witness)
+    return replace(problem, eps=max(problem.eps, eps), oracle=oracle, find_witness=find_witness, inside=_NAMES[eps])
 
 
 def _has_fine_stairs(oracle: Differences, direction: Direction) -> bool:

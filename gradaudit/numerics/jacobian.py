@@ -48,7 +48,8 @@ def judge(problem: Problem) -> Outcome:
         if failed or settle(problem, outcome, dense):
             return outcome
         nonzero = abs(truth.value) > np.maximum(4 * MARGIN * truth.bar, tolerance.ROUNDINGS * problem.tiny)
-        outcome.doubt_if_loose(block, bool((nonzero & usable[:, where]).any()) or problem.hides_slope(block))
+        has_slope = bool((nonzero & usable[:, where]).any()) or problem.hides_slope(block)
+        outcome.doubt_if_empty(block, has_slope, problem.oracle.y)
         informative |= bool(
             (judged & nonzero).any() or (judged[alive].all(0).any() and alive.any() == bool(alive.size))
         )

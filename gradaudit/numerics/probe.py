@@ -35,7 +35,7 @@ def _judge(problem: Problem) -> Outcome:
             return outcome
         floor = tolerance.ROUNDINGS * problem.tiny
         nonzero = any((t.scale > floor).any() for t in outcome.tables if t.block == block)
-        outcome.doubt_if_loose(block, nonzero or problem.hides_slope(block))
+        outcome.doubt_if_empty(block, nonzero or problem.hides_slope(block), problem.oracle.y)
     if not outcome.judged:
         outcome.doubts.append(("nothing judged", 0))
     return outcome

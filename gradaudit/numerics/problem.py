@@ -47,6 +47,7 @@ class Problem:
     rng: np.random.Generator
     origin: Origin
     bound: float | None = None  # the user's own tolerance
+    inside: str | None = None  # the narrower type that the oracle turned out to compute in
 
     @property
     def outputs(self) -> int:

@@ -47,7 +47,7 @@ class Spot:
         return self.row, self.column
 
 
-Doubt = Literal["nothing judged", "too loose", "staircase", "too sensitive", "unexplained"]
+Doubt = Literal["nothing judged", "not finite", "too loose", "staircase", "too sensitive", "unexplained"]
 
 
 @dataclass
@@ -69,8 +69,14 @@ class Outcome:
         error, table = max(errors, key=lambda pair: pair[0].max())
         return Spot(table, *divmod(int(error.argmax()), error.shape[1]))
 
-    def doubt_if_loose(self, block: int, clearly_nonzero: bool) -> None:
-        """A pass means nothing if a zero gradient would have passed in place of a clearly nonzero one."""
-        tables = [table for table in self.tables if table.block == block]
-        if clearly_nonzero and not any((t.judged & (abs(t.numerical) > t.tolerance)).any() for t in tables):
+    def doubt_if_empty(self, block: int, clearly_nonzero: bool, y: Array) -> None:
+        """A pass means nothing if a zero gradient would have passed too, unless the true one is zero.
+
+        Outputs in `y` that are not finite were left out, and the whole gradient may be theirs.
+        """
+        if any((t.judged & (abs(t.numerical) > t.tolerance)).any() for t in self.tables if t.block == block):
+            return
+        if not np.isfinite(y).all():
+            self.doubts.append(("not finite", block))
+        elif clearly_nonzero:
             self.doubts.append(("too loose", block))

@@ -12,7 +12,9 @@ from tests.helpers import computing_in, layer_norm, normal, tapped, times, witho
 @pytest.mark.parametrize("fn", [tf.sin, tf.nn.softmax, layer_norm])
 def test_float32_inside_passes_and_hides_no_lost_gradient(fn, dtype):
     kernel, x = computing_in("float32", fn), normal(2, 5)
-    assert check(kernel, x, dtype=dtype).verdict == "pass"
+    result = check(kernel, x, dtype=dtype)
+    assert result.verdict == "pass"
+    assert "computes in float32 inside" in result.reason
     for fault in (times(0), without_entry(0), times(1.02)):
         assert check(tapped(kernel, fault), x, dtype=dtype).verdict == "fail"
 
@@ -21,7 +23,9 @@ def test_float32_inside_passes_and_hides_no_lost_gradient(fn, dtype):
 @pytest.mark.parametrize("fn", [tf.sin, tf.nn.softmax])
 def test_half_precision_inside_passes_and_hides_no_lost_gradient(fn, inside):
     kernel, x = computing_in(inside, fn), normal(2, 5)
-    assert check(kernel, x, dtype="float32").verdict == "pass"
+    result = check(kernel, x, dtype="float32")
+    assert result.verdict == "pass"
+    assert f"computes in {inside} inside" in result.reason
     for fault in (times(0), times(1.5)):
         assert check(tapped(kernel, fault), x, dtype="float32").verdict == "fail"
 
