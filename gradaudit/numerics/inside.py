@@ -31,8 +31,8 @@ def eps_of(oracle: Differences, where: slice = slice(None)) -> float | None:
     if np.mean(middle == 0) >= 0.5 and (half := next((e for e in _HALF_EPS if _rounds_to(oracle, where, e)), None)):
         return half
     coarse = abs(oracle.rise(direction, _COARSE))
-    # In float64, an output that moves this much shows even the fine step.
-    moved = coarse > 1e-7 * largest(oracle.y)
+    # In float64, an output that moves this much shows even the fine step. One on a jump moves as far at any step.
+    moved = (coarse > 1e-7 * largest(oracle.y)) & (abs(fine) < coarse / 4)
     noisy = (fine == 0) | (noisy & (mismatch > 1e-9 * coarse))
     if not moved.any() or np.mean(noisy[moved]) < 0.5:
         return None

@@ -43,3 +43,14 @@ def test_a_fine_quantiser_is_not_taken_for_a_cast(levels):
 def test_an_ill_conditioned_function_keeps_its_float64_tolerance():
     matrix = np.array([[1.0, 0.99], [0.98, 1.0]])
     assert check(tapped(tf.linalg.inv, times(1 + 1e-7)), matrix).verdict == "fail"
+
+
+@pytest.mark.parametrize("x", [[0.0, 0.4], [0.0, 1.0, 2.0, 0.4]])
+def test_outputs_that_sit_on_a_jump_are_not_taken_for_rounding(x):
+    def fraction(x):
+        return x - tf.floor(x)
+
+    result = check(fraction, np.array(x))
+    assert result.verdict == "pass"
+    assert "inside" not in result.reason
+    assert check(tapped(fraction, times(1 + 1e-8)), np.array(x)).verdict == "fail"
