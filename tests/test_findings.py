@@ -26,7 +26,9 @@ def test_the_reproduction(title, code, gives, right):
     if gives.endswith("Error"):
         with pytest.raises(Exception) as raised:
             exec(PREAMBLE + code, names)
-        assert raised.typename == gives
+        # Python sometimes wraps an error that C++ code left pending.
+        error = raised.value.__context__ if raised.type is SystemError else raised.value
+        assert type(error).__name__ == gives, repr(raised.value)
         return
     exec(PREAMBLE + code, names)
     if gives == "None":
