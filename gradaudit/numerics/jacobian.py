@@ -23,7 +23,9 @@ def judge(problem: Problem) -> Outcome:
 
     # An input element that sits on a kink of any output has only conventions for a gradient.
     alive = np.isfinite(problem.oracle.y)
-    smooth = defined[alive].all(0)
+    # Half-precision noise alone puts some bars past the limit, and that says nothing of the element's other entries.
+    bars = np.hstack([truth.bar for truth in truths])
+    smooth = (np.isfinite(bars) if problem.oracle.is_half else defined)[alive].all(0)
     # A zero seed times an infinite slope is NaN, which spreads along a column in reverse mode, a row in forward.
     clean = defined.all(0) if problem.reverse else defined.all(1, keepdims=True)
     usable = defined & smooth & (clean | np.isfinite(theoretical))

@@ -30,6 +30,22 @@ def test_half_precision_inside_passes_and_hides_no_lost_gradient(fn, inside):
         assert check(tapped(kernel, fault), x, dtype="float32").verdict == "fail"
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_one_noisy_entry_does_not_hide_the_others_of_its_input(seed):
+    kernel, x = computing_in("bfloat16", layer_norm), normal(2, 5, seed=seed)
+    assert check(kernel, x, dtype="float32").verdict == "pass"
+    assert check(tapped(kernel, times(1.5)), x, dtype="float32").verdict == "fail"
+
+
+@pytest.mark.parametrize("inside", ["float16", "bfloat16"])
+def test_a_kink_is_still_seen_through_half_precision_noise(inside):
+    def with_identity(x):  # whose gradient at 0 comes out as 0 by relu's convention
+        return tf.concat([tf.nn.relu(x), tf.nn.relu(x) - tf.nn.relu(-x)], 0)
+
+    x = np.array([0.0, 1.5, -0.7, 0.0, 0.6])
+    assert check(computing_in(inside, with_identity), x, dtype="float32").verdict == "pass"
+
+
 def test_a_zero_gradient_does_not_pass_where_the_true_one_is_too_small_to_see():
     kernel = tapped(computing_in("bfloat16", tf.nn.softmax), times(0))
     assert check(kernel, normal(30, 50), dtype="float32").verdict in ("fail", "inconclusive")
