@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradaudit.numerics.ladder import Array
-from gradaudit.numerics.ruling.allowances import BEHIND, FAR, Range
+from gradaudit.numerics.ruling.allowances import FAR, Range, without_slope
 from gradaudit.numerics.ruling.draft import name_of
 from gradaudit.numerics.ruling.tolerance import PAIRS, ROUNDINGS, SHAKE, SLACK, largest, sum_drift
 from gradaudit.numerics.status import Status, filled, leave_out
@@ -66,9 +66,7 @@ def value_cancellation(truth: Truth, error: Array, tolerance: Array, rng: Random
         reach = np.clip(2 * truth.eps, FAR * size, _FURTHEST * size)
         centre = truth.x + np.sign(truth.x) * (reach - FAR * size)  # a corner at zero would pass for noise
         for _ in range(PAIRS):
-            shift = reach * rng.uniform(-1, 1, size.size)
-            ahead, behind = (truth.kernel_error(centre + side * shift) for side in (1, -BEHIND))
-            seen.add((BEHIND * ahead + behind) / (1 + BEHIND))
+            seen.add(without_slope(truth.kernel_error, (centre, reach * rng.uniform(-1, 1, size.size))))
         yield np.minimum(seen.noise, cap)
 
 

@@ -52,12 +52,12 @@ def narrow_inside(oracle: Differences, where: slice = slice(None)) -> float | No
 
 def fixed_grid(problem: Problem, block: int) -> bool:
     """A fine quantiser passes for a cast, and may rightly give no gradient. Its stairs keep their width near zero."""
+    vector = problem.dense_vectors(block, problem.streams.named("fixed grid"))[0]
+    if problem.subject(problem.x, vector)[problem.part(block)].any():
+        return False
     # An output that is rounded has such stairs too, wherever the slope is constant.
     y = np.array([problem.oracle.function(problem.towards_zero(share, block)) for share in _SHARES])
     if np.array_equal(y, y.astype(np.float32), equal_nan=True):
-        return False
-    vector = problem.dense_vectors(block, problem.streams.named("fixed grid"))[0]
-    if problem.subject(problem.x, vector)[problem.part(block)].any():
         return False
     where = problem.blocks[block]
     index = where.start + int(np.nan_to_num(abs(problem.x[where]), posinf=0).argmax())

@@ -25,7 +25,7 @@ _VECTOR_SHAKE = 1.5  # in eps: a rounding of the vector, and of the product that
 _CLEAR_ULPS, _CLEAR_DIGITS = 2**14, 0.6
 FAR = 2**-4  # how far inputs and vectors are moved to see noise on a plateau, relative to their size
 _ALL_FAR = np.full(PAIRS, FAR)
-BEHIND = 0.618  # of the distance ahead: at equal distances, the rounding errors of a linear term drop out too
+_BEHIND = 0.618  # of the distance ahead: at equal distances, the rounding errors of a linear term drop out too
 _FREQUENCIES, _PHASES = (1e3, 1e4), (0, 7)  # of a cosine that scatters nearby inputs and keeps equal ones equal
 _CAP_ROUNDINGS = 8 * ROUNDINGS  # of the largest term; more noise than this is garbage, or a half-precision sum
 _CAP_SHARE = 1 / 8  # of the largest term, which binds in half precision
@@ -180,9 +180,14 @@ def _distant_range(
         # Equal inputs stay equal, because a sum of equal terms rounds the same way again and again.
         shift = distance * miss.moves_inputs * x * np.cos(x * rng.uniform(*_FREQUENCIES) + rng.uniform(*_PHASES))
         wobble = vector * rng.uniform(-FAR, FAR, vector.size)
-        ahead, behind = (measure(point + side * shift, vector + side * wobble) for side in (1, -BEHIND))
-        seen.add((BEHIND * ahead + behind) / (1 + BEHIND))
+        seen.add(without_slope(measure, (point, shift), (vector, wobble)))
     return seen
+
+
+def without_slope(measure: Callable[..., Array], *moves: tuple[Array, Array]) -> Array:
+    """A mean of two opposite points from which a steady change drops out. Each move is an argument and its shift."""
+    ahead, behind = (measure(*(start + side * shift for start, shift in moves)) for side in (1, -_BEHIND))
+    return (_BEHIND * ahead + behind) / (1 + _BEHIND)
 
 
 def _term_size(problem: Problem, block: int) -> Array:
