@@ -38,6 +38,7 @@ def check(
     rtol: float = 0,
     baseline: Callable[..., Any] | None = None,
     within: float = 2,
+    allow: str | Sequence[str] = (),
 ) -> Result:
     """Judge the derivative of `fn` at `inputs`, and return the verdict with its evidence.
 
@@ -53,6 +54,7 @@ def check(
     cotangent: a real upstream gradient, which is judged beside the random ones.
     rtol: the relative error to allow on top, for a gradient that is approximate by design.
     baseline: another implementation. The check fails if our relative error is over `within` times its own.
+    allow: the names of situations or warnings to accept, such as "overwrites-input". The result still lists them.
 
     Raises ValueError for arguments that make no sense. Whatever `fn` raises becomes a verdict.
     """
@@ -66,7 +68,7 @@ def check(
         names.tolerance(tolerance)
     if cotangent is not None and mode != "reverse":
         raise UsageError(f"a cotangent belongs to mode 'reverse', not '{mode}'")
-    options = Options.of(outputs, rtol, loading.resolve(baseline), within, cotangent)
+    options = Options.of(outputs, rtol, loading.resolve(baseline), within, allow, cotangent)
     declared = {"seed": seed, "reference": reference, "rule": gradient, "options": options}
     with _bound(fn, inputs, dtype, backend, device, **declared) as call:
         if wrt is not None:
@@ -148,7 +150,9 @@ def _arguments(backend: Backend, fn: Callable[..., Any], inputs: Sequence[Any], 
         values = np.asarray(arrays[id(leaf)])
         kind = dtype if not dtype or promote else dtypes.like(dtype, values.dtype.name)
         optional = bool(asked) and backend.is_tensor(leaf) and id(leaf) not in asked
-        return Tensor.of(name, values, kind, origin=leaf if backend.can.is_variable(leaf) else None, optional=optional)
+        origin = leaf if backend.can.is_variable(leaf) else None
+        strides = backend.training.strides(leaf) if backend.is_tensor(leaf) else None
+        return Tensor.of(name, values, kind, origin=origin, optional=optional, strides=strides)
 
     return Args(
         *(

@@ -61,6 +61,10 @@ Outputs = Annotated[
 ]
 Baseline = Annotated[str | None, Option(metavar="MODULE:NAME", help="Fail if less accurate than this implementation.")]
 Within = Annotated[float | None, Option(metavar="X", help="The times its error that still pass. Default: 2.")]
+Allow = Annotated[
+    list[str] | None,
+    Option("--allow", metavar="NAME,...", help="Accept a situation or a warning, such as overwrites-input."),
+]
 Tf32 = Annotated[bool | None, Option("--tf32/--no-tf32", help="Let a GPU multiply float32 in TF32. Default: no.")]
 Timeout = Annotated[float | None, Option(metavar="SECONDS", help="For one case. Default: 300.")]
 InProcess = Annotated[bool, Option("--in-process", help="No workers and no timeout, for a debugger.")]
@@ -103,6 +107,7 @@ def run(
     outputs: Outputs = None,
     baseline: Baseline = None,
     within: Within = None,
+    allow: Allow = None,
     tf32: Tf32 = None,
     strict: Annotated[bool | None, Option("--strict/--no-strict", help="Exit 1 on any verdict but pass.")] = None,
     jobs: Annotated[
@@ -156,6 +161,7 @@ def replay(
     outputs: Outputs = None,
     baseline: Baseline = None,
     within: Within = None,
+    allow: Allow = None,
     tf32: Tf32 = None,
     save: Annotated[Path | None, Option(metavar="FILE.npz", help="Save the inputs and both Jacobians.")] = None,
     timeout: Timeout = None,

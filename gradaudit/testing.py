@@ -21,7 +21,8 @@ from gradaudit.sweep.settings import Settings
 def assert_gradients(fn: Callable[..., Any], *inputs: Any, allow_inconclusive: bool = False, **options: Any) -> Result:
     """Raise AssertionError, with the diagnosis, unless `gradaudit.check` with these arguments passes.
 
-    An inconclusive result raises too, unless `allow_inconclusive` is set. The result's warnings become Python's.
+    An inconclusive result raises too, unless `allow_inconclusive` is set. The result's warnings become Python's,
+    unless `allow` names them.
     """
     __tracebackhide__ = True
     return _require_pass(api.check(fn, *inputs, **options), allow_inconclusive)
@@ -55,6 +56,7 @@ def parametrize(
     cases: int = 5,
     seed: int = 0,
     device: str = "cpu",
+    allow: Iterable[str] | str | None = None,
 ) -> Any:
     """A pytest mark that gives a test one `case` argument for each case of `ops`. Call `case.assert_passes()`.
 
@@ -63,7 +65,7 @@ def parametrize(
     import pytest
 
     settings = Settings().updated(
-        dtypes=dtypes, modes=modes, executions=executions, cases=cases, seed=seed, device=device
+        dtypes=dtypes, modes=modes, executions=executions, cases=cases, seed=seed, device=device, allow=allow
     )
     found = [pair for item in ops for pair in _definitions(item)]
     tests = [_TestCase(op, case) for op, selected in found for case in plan.cases([selected], settings)]
@@ -85,7 +87,8 @@ def _definitions(item: Any) -> list[tuple[Op, Selected]]:
 def _require_pass(result: Result, allow_inconclusive: bool) -> Result:
     __tracebackhide__ = True
     for notice in result.warnings:
-        warnings.warn(f"{result.op}: {notice.name}: {notice.message}", stacklevel=3)
+        if not notice.accepted:
+            warnings.warn(f"{result.op}: {notice.name}: {notice.message}", stacklevel=3)
     if result.verdict == "pass" or (allow_inconclusive and result.verdict == "inconclusive"):
         return result
     raise AssertionError(

@@ -2,21 +2,25 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gradaudit.backends.capabilities import Capabilities, Native
 from gradaudit.backends.context import Context
+from gradaudit.backends.training import Pull, Training
 from gradaudit.model import trees
 from gradaudit.model.arguments import Tensor
+
+_OUT_OF_MEMORY = re.compile(r"(?i)out of memory|can't allocate memory|\bOOM\b|RESOURCE_EXHAUSTED")
 
 
 class Backend(ABC):
     name: str
     context: Context
     can = Capabilities()
+    training = Training()
     lacks: re.Pattern[str]  # how the framework says that it has no kernel, gradient or compiler support
 
     @abstractmethod
@@ -32,7 +36,7 @@ class Backend(ABC):
     def dtype(self, tensor: Any) -> str: ...
 
     @abstractmethod
-    def vjp(self, function: Native, primals: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]]:
+    def vjp(self, function: Native, primals: Sequence[Any]) -> Pull:
         """From cotangents to gradients, with None for a missing one. Complex: cotangent times conj(f')."""
 
     @abstractmethod
@@ -43,6 +47,15 @@ class Backend(ABC):
     def compile(self, function: Native, execution: str) -> Native:
         """`function` under an execution other than eager."""
 
+    def record(
+        self, function: Native, primals: Sequence[Any], retain: bool = False, accumulating: bool = False
+    ) -> Pull:
+        """As `vjp`, but the forward pass runs now and once. With `retain`, it serves several backward passes.
+
+        `accumulating`: a gradient that arrives in a tensor's own field counts, in a framework that has such fields.
+        """
+        return self.vjp(function, primals)
+
     def flatten(self, tree: Any) -> tuple[list[tuple[str, Any]], trees.Rebuild]:
         """The named leaves of nested arguments or outputs."""
         return trees.with_dataclasses(self.can.flatten, lambda it: isinstance(it, Tensor) or self.is_tensor(it), tree)
@@ -52,6 +65,9 @@ class Backend(ABC):
         if re.search("not supported between instances|item assignment", str(error)):  # Python's words for a bug
             return False
         return isinstance(error, NotImplementedError) or bool(self.lacks.search(str(error)))
+
+    def is_out_of_memory(self, error: Exception) -> bool:
+        return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def any_of(*patterns: str) -> re.Pattern[str]:

@@ -56,8 +56,8 @@ class Capabilities:
     flatten: Callable[[Any], tuple[list[tuple[str, Any]], trees.Rebuild]] = trees.flatten
     # An output, which may be sparse or a plain number, as an ordinary tensor.
     dense: Callable[[Any], Any] = lambda output: output
-    # A differentiable copy that a function may write into; if `strided`, one that is not contiguous.
-    copy: Callable[[Any, bool], Any] = lambda tensor, strided: tensor
+    # A differentiable copy that a function may write into.
+    copy: Callable[[Any], Any] = lambda tensor: tensor
     # Whether a function might read this tensor from elsewhere instead of from its argument.
     is_variable: Callable[[Any], bool] = lambda item: False
     # Whether the caller has asked for this tensor's gradient, in a framework where tensors say so.

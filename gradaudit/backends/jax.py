@@ -1,6 +1,6 @@
 """JAX."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -13,6 +13,7 @@ from gradaudit.backends.base import Backend, any_of
 from gradaudit.backends.capabilities import Capabilities, Native, WarmUp, Weight
 from gradaudit.backends.context import Context, parse_device
 from gradaudit.backends.rebinding import Rebinding
+from gradaudit.backends.training import Pull, Training
 from gradaudit.model import dtypes, reach, trees
 from gradaudit.model.reach import Found, Place
 
@@ -100,6 +101,7 @@ class Jax(Backend):
     lacks = _LACKS
     context = _CONTEXT
     can = Capabilities(flatten=_flatten, dense=_dense, state=_Trees, run=_run)
+    training = Training(checkpoints={"jax.checkpoint": jax.checkpoint})
 
     def tensor(self, array: np.ndarray) -> Any:
         narrow = array.dtype == np.int64 and not _CONTEXT.callers_x64
@@ -114,7 +116,7 @@ class Jax(Backend):
     def dtype(self, tensor: Any) -> str:
         return tensor.dtype.name
 
-    def vjp(self, function: Native, primals: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]]:
+    def vjp(self, function: Native, primals: Sequence[Any]) -> Pull:
         _, vjp = jax.vjp(function, *primals)
         # JAX multiplies a cotangent by f', where the others use its conjugate.
         return lambda cotangents: _conjugates(vjp(_conjugates(cotangents)))

@@ -17,6 +17,7 @@ from gradaudit.backends.base import Backend, any_of
 from gradaudit.backends.capabilities import Capabilities, Native, Watched
 from gradaudit.backends.context import Context, parse_device
 from gradaudit.backends.keras_state import KerasState
+from gradaudit.backends.training import Pull, Training
 
 # The exception's type alone cannot tell a missing kernel from a broken one.
 _LACKS = any_of(
@@ -139,6 +140,7 @@ class TensorFlow(Backend):
         traceable=_traceable,
         each_unit=_each_unit,
     )
+    training = Training(checkpoints={"tf.recompute_grad": tf.recompute_grad}, gather=tf.gather)
 
     def tensor(self, array: np.ndarray) -> Any:
         place = eager_context.context().device_name
@@ -155,7 +157,7 @@ class TensorFlow(Backend):
     def dtype(self, tensor: Any) -> str:
         return tensor.dtype.name
 
-    def vjp(self, function: Native, primals: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]]:
+    def vjp(self, function: Native, primals: Sequence[Any]) -> Pull:
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
             tape.watch(list(primals))
             outputs = function(*primals)

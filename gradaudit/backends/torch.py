@@ -14,6 +14,8 @@ from gradaudit.backends.capabilities import Capabilities, Native
 from gradaudit.backends.context import Context, parse_device
 from gradaudit.backends.torch_graph import is_once_differentiable, watch
 from gradaudit.backends.torch_state import TorchState
+from gradaudit.backends.torch_training import TRAINING, dense, gradients, record
+from gradaudit.backends.training import Pull
 
 _LACKS = any_of(
     r"not implemented for '",
@@ -65,19 +67,6 @@ def _is_variable(item: Any) -> bool:
     return isinstance(item, torch.nn.Parameter)
 
 
-def _dense(item: Any) -> Any:
-    tensor = item if isinstance(item, torch.Tensor) else torch.as_tensor(item)
-    return tensor if tensor.layout == torch.strided else tensor.to_dense()
-
-
-def _copy(tensor: Any, strided: bool) -> Any:
-    if not strided or not tensor.ndim:
-        return tensor.clone()
-    if tensor.ndim > 1 and min(tensor.shape[-2:]) > 1:
-        return tensor.mT.clone(memory_format=torch.contiguous_format).mT
-    return torch.stack([tensor, torch.zeros_like(tensor)], -1)[..., 0]
-
-
 def _traceable(target: Callable[..., Any], execution: str) -> Callable[..., Any]:
     """torch.compile wraps the target alone, and derives the compiled backward pass itself."""
     compiled = torch.compile(
@@ -101,14 +90,15 @@ class Torch(Backend):
     lacks = _LACKS
     context: _Context = _Context(name)
     can = Capabilities(
-        dense=_dense,
-        copy=_copy,
+        dense=dense,
+        copy=torch.clone,
         is_variable=_is_variable,
         wants_gradient=lambda tensor: tensor.requires_grad,
         state=TorchState,
         watch=watch,
         traceable=_traceable,
     )
+    training = TRAINING
 
     def tensor(self, array: np.ndarray) -> Any:
         if array.dtype == ml_dtypes.bfloat16:
@@ -126,24 +116,29 @@ class Torch(Backend):
     def dtype(self, tensor: Any) -> str:
         return str(tensor.dtype).removeprefix("torch.")
 
-    def vjp(self, function: Native, primals: Sequence[Any]) -> Callable[[Sequence[Any]], list[Any]]:
+    def vjp(self, function: Native, primals: Sequence[Any]) -> Pull:
         def pull(cotangents: Sequence[Any]) -> list[Any]:
             # A new forward pass each time, because fused kernels often overwrite what they saved.
             nested = any(primal.requires_grad for primal in primals)
             leaves = [primal if primal.requires_grad else primal.clone().requires_grad_() for primal in primals]
             try:
-                gradients = _pulled(function, leaves, cotangents, allow_unused=True, create_graph=nested)
+                found = gradients(function(*leaves), leaves, cotangents, create_graph=nested)
             except RuntimeError as error:
                 if "use_reentrant=True" not in str(error):
                     raise
                 if nested:
                     raise NotImplementedError("reentrant checkpointing has no second derivative") from None
-                gradients = _pulled(function, leaves, cotangents)
-            if nested and is_once_differentiable(gradients):
+                found = self.record(function, leaves)(cotangents)
+            if nested and is_once_differentiable(found):
                 raise NotImplementedError("the backward pass is marked once_differentiable")
-            return [None if gradient is None else _dense(gradient) for gradient in gradients]
+            return found
 
         return pull
+
+    def record(
+        self, function: Native, primals: Sequence[Any], retain: bool = False, accumulating: bool = False
+    ) -> Pull:
+        return record(function, primals, retain, accumulating)
 
     def jvp(self, function: Native, primals: Sequence[Any], tangents: Sequence[Any], nested: bool) -> list[Any]:
         # Dual tensors cannot nest, and torch.func refuses an autograd.Function without setup_context.
@@ -155,18 +150,6 @@ class Torch(Backend):
 
     def compile(self, function: Native, execution: str) -> Native:
         return function  # `traceable` has compiled the target inside it
-
-
-def _pulled(function: Native, leaves: list[Any], cotangents: Sequence[Any], **options: bool) -> Sequence[Any]:
-    """The gradients by `autograd.grad` with these options or, with none, by `backward` as in a training step."""
-    pairs = [(y, dy) for y, dy in zip(function(*leaves), cotangents, strict=True) if y.requires_grad]
-    if not pairs:
-        return [None] * len(leaves)
-    outputs, upstream = zip(*pairs, strict=True)
-    if options:
-        return torch.autograd.grad(outputs, leaves, upstream, **options)
-    torch.autograd.backward(outputs, upstream)
-    return [leaf.grad for leaf in leaves]
 
 
 BACKEND = Torch()

@@ -24,8 +24,7 @@ def watch(function: Native, tensors: list[Any]) -> Watched:
         undo.callback(setattr, FunctionCtx, "mark_non_differentiable", mark)
         FunctionCtx.mark_non_differentiable = lambda ctx, *marked: (watcher.declare(marked), mark(ctx, *marked))[1]
         outputs = function(*leaves)
-    used = [node.variable for node in _nodes(outputs, start) if hasattr(node, "variable")]
-    strays = [tensor for tensor in used if not any(tensor is leaf for leaf in leaves)]
+    strays = [tensor for tensor in leaves_behind(outputs, start) if not any(tensor is leaf for leaf in leaves)]
     strays += [y for y in outputs if y.requires_grad and y.is_leaf]
     constants = [i for i, y in enumerate(outputs) if id(y) in watcher.declared and not y.requires_grad]
     return Watched(strays, constants, watcher.autocast)
@@ -34,6 +33,20 @@ def watch(function: Native, tensors: list[Any]) -> Watched:
 def is_once_differentiable(gradients: Iterable[Any]) -> bool:
     """The marker is a node that raises, but one that autograd.grad passes by, leaving a silent None."""
     return any(type(node).__name__ == "Error" for node in _nodes(gradients))
+
+
+def is_reentrant(outputs: Iterable[Any]) -> bool:
+    """Whether the graph has a checkpoint of the kind that `autograd.grad` cannot pass."""
+    return any(type(node).__name__ == "CheckpointFunctionBackward" for node in _nodes(outputs))
+
+
+def is_hand_written(outputs: Iterable[Any]) -> bool:
+    """Whether the graph has the node of a Function, a custom op or an extension."""
+    return any(isinstance(node, FunctionCtx) or "CppNode" in node.name() for node in _nodes(outputs))
+
+
+def leaves_behind(outputs: Iterable[Any], start: int = 0) -> list[Any]:
+    return [node.variable for node in _nodes(outputs, start) if hasattr(node, "variable")]
 
 
 def _nodes(tensors: Iterable[Any], start: int = 0) -> Iterator[Any]:

@@ -42,16 +42,18 @@ def diagnose(judgement: Judgement) -> Diagnosis:
     error = accuracy.relative_error(judgement.problem, account)
     if error and error < _APPROXIMATE and not found:
         found.append(("approximate", f"the gradient of {slot.name} is off by {error:.1e} of its norm{_BY_DESIGN}"))
+    shown = picture(judgement, failure, ruling)
+    return replace(shown, patterns=[name for name, _ in found], hints=[hint for _, hint in found])
 
+
+def picture(judgement: Judgement, failure: Spot, ruling: Ruling | None = None) -> Diagnosis:
+    """The worst entries and their map, from the failure's own ruling or a fuller one."""
+    ruling, slot = ruling or failure.ruling, judgement.subject.inputs.slots[failure.evidence.block]
     wrong = ruling.wrong
     order = np.argsort(-np.where(wrong, ruling.error, 0), axis=None, kind="stable")[:_WORST_ENTRIES]
     spots = [Spot(ruling, *divmod(int(i), wrong.shape[1])) for i in order if wrong.flat[i]] or [failure]
-    return Diagnosis(
-        patterns=[name for name, _ in found],
-        hints=[hint for _, hint in found],
-        entries=[entry_at(judgement, spot) for spot in spots],
-        heat_map=_heat_map(judgement, spots[0], slot),
-    )
+    entries = [entry_at(judgement, spot) for spot in spots]
+    return Diagnosis(entries=entries, heat_map=_heat_map(judgement, spots[0], slot))
 
 
 def _pooled_pattern(judgement: Judgement, found: Pooled, subject: str) -> tuple[str, str]:

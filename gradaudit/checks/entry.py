@@ -7,11 +7,12 @@ import numpy as np
 from gradaudit.checks import scope, verdict
 from gradaudit.checks.diagnosis import diagnose
 from gradaudit.checks.judgement import Checked
+from gradaudit.checks.situations import playing
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Misplaced
 from gradaudit.checks.subject.reference import BrokenDefinition
 from gradaudit.model import dtypes
-from gradaudit.model.result import Diagnosis, Result
+from gradaudit.model.result import Diagnosis, Notice, Result
 
 
 def examine(call: Call, mode: str, execution: str, bound: float | None, *, explain: bool = True) -> Checked:
@@ -19,18 +20,32 @@ def examine(call: Call, mode: str, execution: str, bound: float | None, *, expla
     try:
         with np.errstate(all="ignore"):
             narrowed, notices = (call, []) if mode == "value" else scope.narrowed(call)
-            checked = verdict.reach(replace(narrowed, thorough=explain), mode, execution, bound)
+            checked = _plain(replace(narrowed, thorough=explain), mode, execution, bound)
             checked.result.warnings[:0] = notices
             if explain and checked.judgement and checked.judgement.outcome.failed and checked.result.verdict == "fail":
                 checked.result.diagnosis = diagnose(checked.judgement)
+            checked = playing.in_training(checked) if mode == "reverse" else checked
     except (BrokenDefinition, Misplaced) as error:
         checked = Checked(Result(verdict="error", reason=str(error)))
     finally:
         call.state.rewind()
+    checked.result.warnings = [_accepted(n) if n.name in call.options.allow else n for n in checked.result.warnings]
     checked.result.shapes = {tensor.name: list(tensor.shape) for tensor in call.tensors}
     if explain and checked.result.diagnosis and bound is None and call.dtype in ("float16", "bfloat16"):
         _try_float32(call, mode, execution, checked.result.diagnosis)
     return checked
+
+
+def _plain(call: Call, mode: str, execution: str, bound: float | None) -> Checked:
+    checked = verdict.reach(call, mode, execution, bound)
+    judged = checked.judgement.subject.call if checked.judgement else call
+    if mode == "reverse" and checked.result.verdict in ("fail", "inconclusive") and playing.needs_steps(judged):
+        return verdict.reach(replace(call, stepwise=True), mode, execution, bound)
+    return checked
+
+
+def _accepted(notice: Notice) -> Notice:
+    return Notice(notice.name, f"accepted: {notice.message}", accepted=True)
 
 
 def _try_float32(call: Call, mode: str, execution: str, diagnosis: Diagnosis) -> None:

@@ -35,3 +35,4 @@ class Checked(NamedTuple):
     result: Result
     judgement: Judgement | None = None
     values: ValueRuling | None = None  # in value mode
+    situations: tuple[str, ...] = ()  # those that were tried

@@ -16,7 +16,8 @@ Line = tuple[str, str]
 
 def reasons(checked: Checked) -> list[Line]:
     if checked.judgement:
-        return list(_of_derivative(checked.judgement))
+        tried = [("tried", ", ".join(checked.situations))] if checked.situations else []
+        return [*_of_derivative(checked.judgement), *tried]
     if values := checked.values:
         decided = [(name, values.status[where]) for name, where in values.decided.items()]
         return [("entries", by_status(tally(values.status))), *_deciders(decided)]

@@ -28,6 +28,7 @@ class Tensor:
     fixed_dtype: bool = False  # the target takes no other dtype here, so the oracle must not widen it
     origin: Any = None  # the caller's own tensor or variable, if there was one
     optional: bool = False  # the caller asked for other gradients and not for this one, so the op need not have it
+    strides: tuple[int, ...] | None = None  # of the caller's own tensor, unless it was contiguous
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -43,6 +44,6 @@ class Tensor:
     def of(cls, name: str, values: np.ndarray, dtype: str | None, *, wrt: bool = True, **traits: Any) -> "Tensor":
         """Floats rounded to `dtype` (or left in their own); anything else as it is, and not differentiated."""
         if not dtypes.is_inexact(values.dtype.name):
-            return cls(name, values, values.dtype.name, wrt=False)
+            return cls(name, values, values.dtype.name, wrt=False, strides=traits.get("strides"))
         dtype = dtype or values.dtype.name
         return cls(name, dtypes.rounded(values, dtype), dtype, wrt=wrt, **traits)

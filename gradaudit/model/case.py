@@ -34,6 +34,7 @@ class Case:
     rtol: float | None = None
     baseline: str | None = None
     within: float | None = None
+    allow: tuple[str, ...] = ()  # beside what the definition allows
 
     @property
     def id(self) -> str:

@@ -12,6 +12,12 @@ DTYPES = (*REAL_DTYPES, "complex64", "complex128")
 MODES = ("value", "reverse", "forward", "reverse-reverse", "forward-reverse", "forward-forward", "rejects")
 EXECUTIONS = ("eager", "graph", "dynamic", "jit")
 BACKENDS = ("tensorflow", "torch", "jax")
+SITUATIONS = (
+    *("overwrites-upstream", "overwrites-input", "unwritten", "layout", "interleaved", "second-backward"),
+    *("frozen-input", "unused-output", "accumulation", "output-changed", "checkpoint", "autocast"),
+    *("upstream-scale", "sparse-upstream"),
+)
+WARNINGS = ("lost-digits", "nan-at-kink", "constant")
 
 _VALID = {"dtype": DTYPES, "mode": MODES, "execution": EXECUTIONS, "backend": BACKENDS}
 _ALIASES = {

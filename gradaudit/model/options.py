@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gradaudit.model import names
-from gradaudit.model.errors import UsageError
+from gradaudit.model.errors import UsageError, unknown
 
 Selector = int | str  # an output's position or name
 
@@ -18,12 +18,16 @@ class Options:
     baseline: Any = None
     within: float = 2
     cotangent: Any = None
+    allow: tuple[str, ...] = ()  # the situations and warnings that are accepted
 
     @classmethod
-    def of(cls, outputs: Any, rtol: float, baseline: Any, within: float, cotangent: Any = None) -> "Options":
+    def of(
+        cls, outputs: Any, rtol: float, baseline: Any, within: float, allow: Any, cotangent: Any = None
+    ) -> "Options":
         if not (baseline is None or callable(baseline) or isinstance(baseline, str)):
             raise UsageError(f"baseline must be another implementation of the function, not {baseline!r}")
-        return cls(() if outputs is None else selectors(outputs), share(rtol), baseline, factor(within), cotangent)
+        chosen = () if outputs is None else selectors(outputs)
+        return cls(chosen, share(rtol), baseline, factor(within), cotangent, allowed(allow))
 
 
 def selectors(given: Selector | Iterable[Selector]) -> tuple[Selector, ...]:
@@ -32,6 +36,18 @@ def selectors(given: Selector | Iterable[Selector]) -> tuple[Selector, ...]:
     if not words or not all(type(word) in (int, str) for word in words):
         raise UsageError(f"outputs takes the positions or names of one or more outputs, not {given!r}")
     return tuple(words)
+
+
+def allowed(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if given is not None and not all(isinstance(item, str) for item in items):
+        raise UsageError(f"allow takes the names of situations or warnings, not {given!r}")
+    valid = names.SITUATIONS + names.WARNINGS
+    spelt = {"-".join(word.lower().replace("_", " ").split()): word for word in names.split(filter(None, items))}
+    for name, word in spelt.items():
+        if name not in valid:
+            raise unknown("situation or warning", word, valid)
+    return tuple(spelt)
 
 
 def share(rtol: float) -> float:

@@ -63,10 +63,11 @@ class Diagnosis:
 
 @dataclass
 class Notice:
-    """Something that is true and worth knowing, but no wrong gradient."""
+    """Something that is true and worth knowing, but no wrong gradient; or a finding that the op's author accepts."""
 
     name: str
     message: str
+    accepted: bool = False
 
 
 @dataclass

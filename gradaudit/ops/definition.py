@@ -63,6 +63,7 @@ def op(
     rtol: float = 0,
     baseline: Any = None,
     within: float = 2,
+    allow: str | Sequence[str] = (),
 ) -> Callable[[Sampler], Op]:
     """Turn a sampler into the definition of an op.
 
@@ -73,12 +74,12 @@ def op(
     fixed: cases that every sweep starts with, each given as values for the sampler's draws.
     invalid: inputs that the op must refuse.
     backend: the framework, where the target does not show it.
-    outputs, rtol, baseline, within: as for `check`.
+    outputs, rtol, baseline, within, allow: as for `check`.
     """
     if not callable(target) and not isinstance(target, str):
         raise UsageError(f"an op's target must be callable or 'module:name', not {target!r}")
     declared = names.canonical_list("dtype", [dtypes] if isinstance(dtypes, str) else map(names.of_dtype, dtypes))
-    options = Options.of(outputs, rtol, baseline, within)
+    options = Options.of(outputs, rtol, baseline, within, allow)
 
     def define(sampler: Sampler) -> Op:
         if not callable(sampler):

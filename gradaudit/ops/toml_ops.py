@@ -50,6 +50,7 @@ class _Op(Table):
     rtol: float = 0
     baseline: str | None = None
     within: float = 2
+    allow: Words = ()
 
 
 class File(Table):

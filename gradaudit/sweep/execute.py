@@ -107,7 +107,7 @@ def bind(backend: Backend, op: Op, case: Case, sample: sampling.Sample) -> Call:
 
 def _options(op: Op, case: Case) -> Options:
     options = replace(op.options, **{name: getattr(case, name) for name in OPTIONS if getattr(case, name) is not None})
-    return replace(options, baseline=loading.resolve(options.baseline))
+    return replace(options, baseline=loading.resolve(options.baseline), allow=options.allow + case.allow)
 
 
 def _rejects(backend: Backend, op: Op, case: Case, pins: Mapping[str, Any]) -> Result:

@@ -13,7 +13,7 @@ from gradaudit.model.tables import Table, Words, spelt
 from gradaudit.sweep.known import Known
 
 _STDOUT_FORMATS = ("table", "csv", "json")
-_PER_CASE = ("device", "seed", "large", "tolerance", "tf32", *OPTIONS)  # which each case carries
+_PER_CASE = ("device", "seed", "large", "tolerance", "tf32", "allow", *OPTIONS)  # which each case carries
 
 
 def _count(name: str, most: int) -> AfterValidator:
@@ -60,6 +60,7 @@ class FileSettings(Table):
     rtol: Annotated[float, AfterValidator(options.share)] | None = None
     baseline: str | None = None
     within: Annotated[float, AfterValidator(options.factor)] | None = None
+    allow: Annotated[Words, AfterValidator(options.allowed)] = ()
     strict: bool = False
     jobs: Annotated[int, _count("jobs", 512)] | None = None
     timeout: Annotated[float, AfterValidator(_seconds)] = 300.0
@@ -87,10 +88,14 @@ class Settings(FileSettings):
         return {name: getattr(self, name) for name in _PER_CASE} | {"pins": dict(self.set)}
 
     def updated(self, **given: Any) -> Self:
-        """These settings with other values, as users write them. None leaves a value as it is, and pins add up."""
+        """These settings with other values, as users write them. None leaves a value as it is.
+
+        Pins add up, and so does what is allowed.
+        """
         values = {name: value for name, value in given.items() if value is not None}
+        values |= {"set": self.set | values.get("set", {}), "allow": self.allow + options.allowed(given.get("allow"))}
         try:
-            return self.model_validate(dict(self) | values | {"set": self.set | values.get("set", {})})
+            return self.model_validate(dict(self) | values)
         except ValidationError as invalid:
             key, cause = tables.mistake(Settings, invalid)
             is_worded = invalid.errors()[0]["type"] == "value_error"
@@ -102,5 +107,5 @@ class Settings(FileSettings):
             update={name: getattr(case, name) for name in _PER_CASE}
             | {"ops": (case.source.spec,), "shapes": case.source.shapes, "backend": case.source.backend}
             | {"dtypes": (case.dtype,), "modes": (case.mode,), "executions": (case.execution,)}
-            | {"set": case.pins | self.set}
+            | {"set": case.pins | self.set, "allow": options.allowed(case.allow + self.allow)}
         )

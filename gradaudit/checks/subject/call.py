@@ -33,6 +33,7 @@ class Call:
     tf32: bool = False
     pinned: bool = False  # pinning slows every call, so it is on only for functions that proved random
     jitters: bool = False  # it repeats only up to the order of its sums
+    stepwise: bool = False  # each gradient comes from a training step of its own, on real leaves
     options: Options = field(default_factory=Options)
     watched: Watched = field(default_factory=Watched)
     constant_outputs: tuple[str, ...] = ()  # by the op's own declaration
@@ -80,6 +81,7 @@ class Call:
             taken = {tensor.name for tensor in tensors}
             name = weight.name if weight.name not in taken else f"{weight.name}#{len(tensors)}"
             tensor = Tensor.of(name, values, None, wrt=weight.trainable, fixed_dtype=weight.fixed_dtype)
+            tensor = replace(tensor, strides=backend.training.strides(weight.variable))
             # Under mixed precision the weights stay wide and the layer casts them itself.
             stays_wide = as_given or dtype == state.dtype
             tensors.append(
@@ -97,7 +99,7 @@ class Call:
         constants = [backend.tensor(array) for array in call.arrays(None)]
 
         def function(*inputs: Any) -> list[Any]:
-            named = call.results(call.target, [backend.can.copy(v, False) for v in call.merge(constants, inputs)], None)
+            named = call.results(call.target, [backend.can.copy(v) for v in call.merge(constants, inputs)], None)
             names[:] = [name for name, _ in named]
             return [leaf for _, leaf in named]
 
@@ -132,6 +134,14 @@ class Call:
 
     def arrays(self, precision: str | None) -> list[np.ndarray]:
         return [_typed(tensor, tensor.dtype_at(precision)) for tensor in self.tensors]
+
+    def constants(self, precision: str | None) -> list[Any]:
+        """The framework's tensor for each one that is not differentiated, and None for the others."""
+        return [None if t.wrt else self.backend.tensor(_typed(t, t.dtype_at(precision))) for t in self.tensors]
+
+    def handed(self, position: int, value: Any) -> Any:
+        """What the target gets for a tensor: a copy that it may write into, unless it has to be a leaf."""
+        return value if self.stepwise and self.tensors[position].wrt else self.backend.can.copy(value)
 
     def merge(self, constants: list[Any], inputs: Any) -> list[Any]:
         """A value for each tensor: the next of `inputs` if it is differentiated, or else its constant."""

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -60,19 +60,15 @@ class Program:
     ) -> "Program":
         """The call under test or, given a `precision` or another `target`, a version to compare it with."""
         backend, under_test = call.backend, precision is None and target is None
-        strided = under_test and call.seed % 2 == 1
         function = target or call.target
         if execution != "eager":
             function = backend.can.traceable(function, execution)
-        constants = [
-            None if tensor.wrt else backend.tensor(array)
-            for tensor, array in zip(call.tensors, call.arrays(precision), strict=True)
-        ]
+        constants = call.constants(precision)
         names: list[str] = []
         kinds: dict[str, str] = {}
 
         def native(*inputs: Any) -> list[Any]:
-            values = [backend.can.copy(value, strided) for value in call.merge(constants, inputs)]
+            values = [call.handed(*pair) for pair in enumerate(call.merge(constants, inputs))]
             named = [
                 (name, leaf) for name, leaf in call.results(function, values, precision) if name not in call.left_out
             ]
@@ -145,13 +141,17 @@ class Program:
         """The vjp of a cotangent, or the jvp of a tangent."""
         source, result = (self.outputs, self.inputs) if reverse else (self.inputs, self.outputs)
         given = self.tensors(source, vector)
-        if self.under_test and self.call.seed % 2 == 1:
-            given = [self.backend.can.copy(tensor, True) for tensor in given]
-        if reverse and x is self.x and self.execution == "eager" and not self.call.state.is_reread:
+        is_fresh = self.call.stepwise or self.call.state.is_reread
+        if reverse and x is self.x and self.execution == "eager" and not is_fresh:
             arrays = self._run("backward", lambda *cotangents: self._recorded(cotangents), given)
         else:
             arrays = self._run("backward", self._vjp if reverse else self._jvp, self.tensors(self.inputs, x) + given)
-        return result.pack([self._checked(i, slot, arrays[i], reverse) for i, slot in enumerate(result.slots)])
+        self.missing.update(i for i, array in enumerate(arrays) if array is None)
+        return _packed(result, arrays, "gradient" if reverse else "tangent")
+
+    def gradient_of(self, passes: Callable[[], list[Any]]) -> np.ndarray:
+        """The flat form of the gradients that some other passes give, when they are run as the program's own are."""
+        return _packed(self.inputs, self._run("other", passes, []), "gradient")
 
     @cached_property
     def _recorded(self) -> Callable[[Sequence[Any]], list[Any]]:
@@ -165,7 +165,8 @@ class Program:
     @cached_property
     def _vjp(self) -> Native:
         count = len(self.inputs.slots)
-        return self._compiled(lambda *both: self.backend.vjp(self.native, both[:count])(both[count:]))
+        vjp = partial(self.backend.record, accumulating=True) if self.call.stepwise else self.backend.vjp
+        return self._compiled(lambda *both: vjp(self.native, both[:count])(both[count:]))
 
     @cached_property
     def _jvp(self) -> Native:
@@ -200,16 +201,16 @@ class Program:
             if computed and self.backend.context.device_of(result) != wanted:
                 raise Misplaced(f"the work ran on {self.backend.context.device_of(result)}, not on {wanted}")
 
-    def _checked(self, position: int, slot: Slot, array: np.ndarray | None, reverse: bool) -> np.ndarray:
-        if array is None:
-            self.missing.add(position)
-            return np.zeros(slot.shape)
-        subject = f"the {'gradient' if reverse else 'tangent'} of {slot.name}"
-        if array.shape != slot.shape:
-            raise Malformed(f"{subject} has shape {list(array.shape)}, not {list(slot.shape)}", slot)
-        if array.dtype != dtypes.numpy_dtype(slot.dtype):
-            raise Malformed(f"{subject} has dtype {array.dtype.name}, not {slot.dtype}", slot)
-        return array
+
+def _packed(layout: Layout, arrays: list[Any], kind: str) -> np.ndarray:
+    """Derivatives as one vector, with zeros for a missing one."""
+    pairs = list(zip(layout.slots, arrays, strict=True))
+    for slot, array in pairs:
+        if array is not None and array.shape != slot.shape:
+            raise Malformed(f"the {kind} of {slot.name} has shape {list(array.shape)}, not {list(slot.shape)}", slot)
+        if array is not None and array.dtype != dtypes.numpy_dtype(slot.dtype):
+            raise Malformed(f"the {kind} of {slot.name} has dtype {array.dtype.name}, not {slot.dtype}", slot)
+    return layout.pack([np.zeros(slot.shape) if array is None else array for slot, array in pairs])
 
 
 def or_nan(function: Callable[..., np.ndarray], size: int) -> Callable[..., np.ndarray]:

@@ -1,0 +1,136 @@
+"""PyTorch's training steps."""
+
+import inspect
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+import torch.utils.deterministic
+
+from gradaudit.backends import torch_graph
+from gradaudit.backends.capabilities import Native
+from gradaudit.backends.training import Pull, Strides, Training
+
+# The version check; views that split or unbind made, or that overlap; and leaves.
+_REFUSES_IN_PLACE = re.compile(r"modified by an inplace|Backward\d+ is a view|single memory location|leaf Variable")
+# Without its wrapper, which spends seconds on importing the compiler.
+_checkpoint = inspect.unwrap(torch.utils.checkpoint.checkpoint)
+
+
+def dense(item: Any) -> Any:
+    tensor = item if isinstance(item, torch.Tensor) else torch.as_tensor(item)
+    return tensor if tensor.layout == torch.strided else tensor.to_dense()
+
+
+def record(function: Native, primals: Sequence[Any], retain: bool, accumulating: bool) -> Pull:
+    leaves = [primal.requires_grad_() for primal in primals]
+    outputs = function(*leaves)
+
+    def pull(cotangents: Sequence[Any]) -> list[Any]:
+        if not (accumulating or torch_graph.is_reentrant(outputs)):
+            return gradients(outputs, leaves, cotangents, retain_graph=retain)
+        for leaf in leaves if accumulating else ():
+            leaf.grad = torch.zeros_like(leaf)  # a fused accumulation may count on one being there
+        _backward(outputs, leaves, cotangents, retain)
+        return _taken(leaves)
+
+    return pull
+
+
+def gradients(outputs: list[Any], leaves: list[Any], cotangents: Sequence[Any], **options: bool) -> list[Any]:
+    used, upstream = _differentiable(outputs, cotangents)
+    found = torch.autograd.grad(used, leaves, upstream, allow_unused=True, **options) if used else [None] * len(leaves)
+    return [None if gradient is None else dense(gradient) for gradient in found]
+
+
+def _differentiable(outputs: list[Any], cotangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    pairs = [(y, dy) for y, dy in zip(outputs, cotangents, strict=True) if y.requires_grad]
+    return [y for y, _ in pairs], [dy for _, dy in pairs]
+
+
+def _backward(outputs: list[Any], leaves: list[Any], cotangents: Sequence[Any], retain: bool) -> None:
+    """`backward`, which leaves any tensor of the caller's own that the graph leads to as it was."""
+    used, upstream = _differentiable(outputs, cotangents)
+    strays = [tensor for tensor in torch_graph.leaves_behind(used) if not any(tensor is leaf for leaf in leaves)]
+    with ExitStack() as undo:
+        for stray in strays:
+            undo.callback(setattr, stray, "grad", stray.grad)
+            stray.grad = None
+        torch.autograd.backward(used, upstream, retain_graph=retain or bool(strays))
+
+
+def _taken(leaves: list[Any]) -> list[Any]:
+    found = [None if leaf.grad is None else dense(leaf.grad) for leaf in leaves]
+    for leaf in leaves:
+        leaf.grad = None
+    return found
+
+
+def _accumulate(function: Native, primals: list[Any], upstreams: list[list[Any]]) -> list[Any]:
+    leaves = [primal.requires_grad_() for primal in primals]
+    for cotangents in upstreams:
+        _backward(function(*leaves), leaves, cotangents, False)
+    return _taken(leaves)
+
+
+def _strides(tensor: Any) -> Strides | None:
+    return tuple(tensor.stride()) if tensor.layout == torch.strided and not tensor.is_contiguous() else None
+
+
+def _lay_out(tensor: Any, strides: Strides, offset: int) -> Any:
+    own = tensor[tuple(slice(None if stride else 1) for stride in strides)]
+    reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, strides, strict=True))
+    # With room to be read as if it were packed, so that a kernel which does that goes wrong and does not crash.
+    memory = tensor.new_zeros(offset + max(reach + 1, tensor.numel()))
+    view = memory.as_strided(own.shape, strides, offset).copy_(own)
+    return view if own.shape == tensor.shape else view.expand(tensor.shape)
+
+
+@contextmanager
+def _poisoned() -> Iterator[None]:
+    switches = torch.utils.deterministic
+    with ExitStack() as undo:
+        undo.callback(setattr, switches, "fill_uninitialized_memory", switches.fill_uninitialized_memory)
+        switches.fill_uninitialized_memory = True
+        # The filling is part of this mode. Its public switch imports the compiler, and changes that too.
+        before = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
+        undo.callback(torch._C._set_deterministic_algorithms, before[0], warn_only=before[1])
+        torch._C._set_deterministic_algorithms(True, warn_only=True)
+        yield
+
+
+def _checkpointed(function: Native, reentrant: bool) -> Native:
+    return lambda *inputs: list(_checkpoint(lambda *given: tuple(function(*given)), *inputs, use_reentrant=reentrant))
+
+
+def _autocast(function: Native) -> Native:
+    def call(*inputs: Any) -> list[Any]:
+        half = next((x.dtype for x in inputs if x.dtype in (torch.float16, torch.bfloat16)), None)
+        with torch.autocast(inputs[0].device.type, half):
+            return function(*inputs)
+
+    return call
+
+
+TRAINING = Training(
+    version=lambda tensor: tensor._version,
+    strides=_strides,
+    lay_out=_lay_out,
+    is_hand_written=torch_graph.is_hand_written,
+    needs_accumulation=torch_graph.is_reentrant,
+    accumulate=_accumulate,
+    poisoned=_poisoned,
+    add_in_place=lambda output: output.add_(output.detach().abs() + 1),
+    refuses_in_place=_REFUSES_IN_PLACE,
+    checkpoints={
+        f"checkpoint(use_reentrant={reentrant})": partial(_checkpointed, reentrant=reentrant)
+        for reentrant in (False, True)
+    },
+    checkpoints_keep_seed=True,
+    autocast=_autocast,
+    # A sparse upstream gradient is left out: most of PyTorch's own ops refuse one.
+)

@@ -1,0 +1,55 @@
+"""Situations in which only a part of an op is differentiated."""
+
+from typing import Any
+
+import numpy as np
+
+from gradaudit.checks.situations.stage import Finding, Findings, Scene, Stage, groups, listed
+from gradaudit.numerics.ladder import Array
+
+
+def frozen_input(stage: Stage) -> Findings:
+    blocks, slots = stage.problem.filled_blocks, stage.subject.inputs.slots
+    for group in groups(blocks) if len(blocks) > 1 else ():
+        how = f"with a gradient asked for {listed([slots[block].name for block in group])} alone"
+        found = stage.compare(how, _only_inputs(stage, group), blocks=group)
+        # Reentrant checkpointing is documented to need an input with a gradient, whatever runs inside it.
+        yield found._replace(kind="remark") if found and stage.only_accumulates else found
+
+
+def unused_output(stage: Stage) -> Findings:
+    outputs = stage.subject.outputs
+    filled = [i for i, slot in enumerate(outputs.slots) if slot.size]
+    for group in groups(filled) if len(filled) > 1 else ():
+        how = f"with {listed([outputs.slots[i].name for i in group])} alone in the loss"
+        alone, with_zeros = _only_outputs(stage, group)
+        want = stage.attempt(how, with_zeros)
+        yield want if isinstance(want, Finding) else stage.compare(how, alone, want)
+
+
+def _only_inputs(stage: Stage, group: list[int]) -> Scene:
+    def scene(x: Array, vector: Array) -> list[Any]:
+        primals, function = stage.primals(x), stage.function()
+
+        def merged(wanted: Any, rest: list[Any]) -> list[Any]:
+            chosen = dict(zip(group, wanted, strict=True))
+            return [chosen.get(block, other) for block, other in enumerate(rest)]
+
+        pull = stage.record(lambda *wanted: function(*merged(wanted, primals)), [primals[block] for block in group])
+        return merged(pull(stage.upstream(vector)), [None] * len(primals))
+
+    return scene
+
+
+def _only_outputs(stage: Stage, group: list[int]) -> tuple[Scene, Scene]:
+    """With the other outputs left unused, and with an upstream gradient of zeros for them."""
+    function, outputs = stage.function(), stage.subject.outputs
+    is_used = np.zeros(outputs.size, bool)
+    for i in group:
+        is_used[outputs.blocks[i]] = True
+
+    def used(tensors: list[Any]) -> list[Any]:
+        return [tensors[i] for i in group]
+
+    alone = stage.step(lambda *inputs: used(function(*inputs)), lambda vector: used(stage.upstream(vector)))
+    return alone, stage.step(upstream=lambda vector: stage.upstream(vector * is_used))
