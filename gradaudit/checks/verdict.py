@@ -14,7 +14,7 @@ from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Malformed, Misplaced, Program
 from gradaudit.checks.value import judge_values
 from gradaudit.checks.wording import to_result
-from gradaudit.model.errors import describe, is_hand_written
+from gradaudit.model.errors import describe, is_by_hand
 from gradaudit.model.result import Diagnosis, Entry, Result
 from gradaudit.numerics import agreement
 from gradaudit.numerics.ruling.tolerance import ROUNDINGS, largest
@@ -115,7 +115,7 @@ def _is_a_bug(subject: Program, mode: str, error: Exception) -> bool:
     """
     frames = traceback.extract_tb(error.__traceback__)
     is_declared = isinstance(error, NotImplementedError) and (frames[-1].line or "").startswith("raise")
-    if is_declared or _OF_DERIVATIVES.search(str(error)) or not any(is_hand_written(f.filename) for f in frames):
+    if is_declared or _OF_DERIVATIVES.search(str(error)) or not is_by_hand(error):
         return False
     for precision in (None, "float32", "float64"):
         with suppress(Exception):

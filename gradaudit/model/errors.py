@@ -42,6 +42,11 @@ def _message(error: BaseException, limit: int = 400) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]} ... {text[-limit // 2 :]}"
 
 
+def is_by_hand(error: BaseException) -> bool:
+    """Whether an exception passed through any hand-written code."""
+    return any(is_hand_written(frame.filename) for frame in traceback.extract_tb(error.__traceback__))
+
+
 def is_users(filename: str) -> bool:
     return Path(filename).is_file() and "site-packages" not in Path(filename).parts and is_hand_written(filename)
 

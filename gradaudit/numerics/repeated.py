@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradaudit.numerics.evidence import Spot
+from gradaudit.numerics.evidence import Ruling, Spot
 from gradaudit.numerics.ladder import Array, Estimate
 from gradaudit.numerics.problem import Problem, Product, Witness
 from gradaudit.numerics.ruling import exclusions, tolerance
@@ -26,11 +26,20 @@ def departure(
         where = problem.blocks[block]
         if np.array_equal(got.here[where], want.here[where]):
             continue
-        pair = replace(problem, subject=got.product, find_witness=lambda: Witness(want.product, 0))
-        truth = Estimate(want.here[None, where], np.zeros(1))
-        scale = np.maximum(tolerance.scale_of(pair, truth), tolerance.largest(usual[where]))
-        compared = vector[None], got.here[None, where], truth, scale
-        ruling = rule(pair, exclusions.screened(pair, block, *compared, source="reference"))
-        if ruling.failure:
-            return Spot(ruling, *ruling.failure)
+        least = float(tolerance.largest(usual[where]))
+        ruling = _ruling(problem, vector, got, want, block, least)
+        if not (at := ruling.failure):
+            continue
+        # Neither side is exact. A small entry that only one of them has may be that one's residue of a true zero.
+        is_small = ruling.error[at] <= tolerance.first(problem, ruling.evidence)[at]
+        if not is_small or _ruling(problem, vector, want, got, block, least).failure:
+            return Spot(ruling, *at)
     return None
+
+
+def _ruling(problem: Problem, vector: Array, got: Side, want: Side, block: int, least: float) -> Ruling:
+    where = problem.blocks[block]
+    pair = replace(problem, subject=got.product, find_witness=lambda: Witness(want.product, 0))
+    truth = Estimate(want.here[None, where], np.zeros(1))
+    compared = vector[None], got.here[None, where], truth, np.maximum(tolerance.scale_of(pair, truth), least)
+    return rule(pair, exclusions.screened(pair, block, *compared, source="reference"))

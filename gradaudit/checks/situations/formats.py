@@ -7,6 +7,7 @@ import numpy as np
 
 from gradaudit.checks.situations.stage import Finding, Findings, Stage
 from gradaudit.model import dtypes
+from gradaudit.model.errors import is_by_hand
 from gradaudit.numerics.ladder import Array
 from gradaudit.numerics.repeated import Side
 from gradaudit.numerics.ruling.tolerance import largest
@@ -58,7 +59,9 @@ def sparse_upstream(stage: Stage) -> Findings:
             arrays[i][order == 0] /= 2
         return [backend.tensor(array) for array in arrays]
 
-    yield stage.compare("with the upstream gradient as IndexedSlices", stage.step(gathered, upstream))
+    found = stage.compare("with the upstream gradient as IndexedSlices", stage.step(gathered, upstream))
+    # What the framework's own gradient functions lack is no bug of the op's author.
+    yield found._replace(kind="remark") if found and found.error and not is_by_hand(found.error) else found
 
 
 def _scaled(stage: Stage, how: str, factor: float) -> Finding | None:

@@ -101,21 +101,16 @@ def _advice(situation: Situation) -> str:
 
 
 def _blame(result: Result, judgement: Judgement, failures: list[Found]) -> None:
+    """The first failure gives the reason and the numbers, and each gives a pattern."""
     first = failures[0][1]
-    if result.verdict != "fail":
-        result.verdict, result.reason = "fail", first.text
-        result.worst = result.max_error = result.tolerance = result.diagnosis = None
-    explained = result.diagnosis = (
-        diagnosis.picture(judgement, first.spot) if first.spot else result.diagnosis or Diagnosis()
-    )
+    result.verdict, result.reason = "fail", first.text
+    result.worst, result.max_error, result.tolerance, result.diagnosis = None, None, None, Diagnosis()
     if spot := first.spot:
-        result.worst = entry_at(judgement, spot)
+        result.worst, result.diagnosis = entry_at(judgement, spot), diagnosis.picture(judgement, spot)
         result.max_error, result.tolerance = float(spot.ruling.error[spot.at]), float(spot.ruling.tolerance[spot.at])
-    explained.patterns[:0] = [situation.name for situation, _ in failures]
-    explained.hints[:0] = [
-        f"{situation.name}: {'' if finding.text == result.reason else finding.text + '. '}{_advice(situation)}"
-        for situation, finding in failures
-    ]
-    for _, finding in failures:
+    for situation, finding in failures:
+        shown = "" if finding is first else f"{finding.text}. "
+        result.diagnosis.patterns.append(situation.name)
+        result.diagnosis.hints.append(f"{situation.name}: {shown}{_advice(situation)}")
         if finding.spot:
             result.gradients[judgement.subject.inputs.slots[finding.spot.evidence.block].name].verdict = "fail"

@@ -41,9 +41,15 @@ def accumulation(stage: Stage) -> Findings:
         is_leaf = position in stage.inputs and position not in stage.writes.written
         return tensor if is_leaf else stage.backend.can.copy(tensor)
 
+    function = stage.function(as_leaf)
+
+    def repeatable(*inputs: Any) -> list[Any]:
+        stage.call.prepare()
+        return function(*inputs)
+
     def scene(x: Array, vector: Array) -> list[Any]:
         upstreams = [stage.upstream(_OTHER * vector), stage.upstream(vector)]
-        found = accumulate(stage.function(as_leaf), stage.primals(x), upstreams)
+        found = accumulate(repeatable, stage.primals(x), upstreams)
         return [None if total is None else total / (1 + _OTHER) for total in found]
 
     yield stage.compare("after backward() on two micro-batches", scene)

@@ -139,7 +139,10 @@ def _scene(
         shape, tensor = tuple(tensor.shape), lay_out(tensor, *strided)
         return lay_out(tensor, *_in_order(shape, range(len(shape)))) if is_packed else tensor
 
-    function = stage.function(lambda i, t: laid(t, inputs[i]) if i in inputs else stage.as_in_a_model(i, t), target)
+    # An op that delivers into .grad needs the leaf itself, so that is laid out before autodiff sees it.
+    early = {i: strided for i, strided in inputs.items() if stage.call.stepwise and i in stage.inputs}
+    late = {i: strided for i, strided in inputs.items() if i not in early}
+    function = stage.function(lambda i, t: laid(t, late[i]) if i in late else stage.as_in_a_model(i, t), target)
 
     def noted(*tensors: Any) -> list[Any]:
         outputs = function(*tensors)
@@ -147,7 +150,9 @@ def _scene(
             values[is_packed] = stage.subject.outputs.pack([backend.array(y) for y in outputs])
         return outputs
 
-    def cotangents(vector: Array) -> list[Any]:
-        return [laid(dy, upstream[i]) if i in upstream else dy for i, dy in enumerate(stage.upstream(vector))]
+    def scene(x: Array, vector: Array) -> list[Any]:
+        primals = [laid(t, early[i]) if i in early else t for i, t in zip(stage.inputs, stage.primals(x), strict=True)]
+        cotangents = [laid(dy, upstream[i]) if i in upstream else dy for i, dy in enumerate(stage.upstream(vector))]
+        return stage.record(noted, primals)(cotangents)
 
-    return stage.step(noted, cotangents)
+    return scene
