@@ -17,7 +17,8 @@ from gradaudit.backends.training import Pull, Strides, Training
 
 # The version check; views that split or unbind made, or that overlap; and leaves.
 _REFUSES_IN_PLACE = re.compile(
-    r"modified by an inplace|of (Split|SplitWithSizes|Unbind)(Backward\d)? is a view|single memory location|leaf Variable"
+    r"modified by an inplace|of (Split|SplitWithSizes|Unbind)(Backward\d)? is a view"
+    r"|single memory location|leaf Variable"
 )
 # Without its wrapper, which spends seconds on importing the compiler.
 _checkpoint = inspect.unwrap(torch.utils.checkpoint.checkpoint)

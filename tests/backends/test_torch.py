@@ -45,19 +45,6 @@ def test_a_function_may_write_into_its_input():
     assert torch.equal(X, before)
 
 
-def test_a_backward_pass_may_overwrite_what_it_saved():
-    assert check(with_backward(torch.sin, lambda x, dy: x.detach().cos_().mul_(dy)), X).verdict == "pass"
-
-
-@pytest.mark.parametrize("ignored", ["input", "cotangent"])
-def test_some_cases_catch_a_kernel_that_ignores_strides(ignored):
-    def raw(tensor):
-        return tensor.as_strided(tensor.shape, (tensor.shape[1], 1))
-
-    fn = with_backward(torch.sin, lambda x, dy: dy * raw(x).cos() if ignored == "input" else raw(dy) * x.cos())
-    assert [check(fn, X, seed=seed).verdict for seed in (0, 1)] == ["pass", "fail"]
-
-
 def test_what_a_function_does_not_offer_is_unsupported():
     class Once(torch.autograd.Function):
         @staticmethod

@@ -6,6 +6,7 @@ import numpy as np
 
 from gradaudit.checks.situations.stage import Finding, Findings, Scene, Stage, groups, listed
 from gradaudit.numerics.ladder import Array
+from gradaudit.numerics.repeated import Side
 
 
 def frozen_input(stage: Stage) -> Findings:
@@ -21,10 +22,7 @@ def unused_output(stage: Stage) -> Findings:
     outputs = stage.subject.outputs
     filled = [i for i, slot in enumerate(outputs.slots) if slot.size]
     for group in groups(filled) if len(filled) > 1 else ():
-        how = f"with {listed([outputs.slots[i].name for i in group])} alone in the loss"
-        alone, with_zeros = _only_outputs(stage, group)
-        want = stage.attempt(how, with_zeros)
-        yield want if isinstance(want, Finding) else stage.compare(how, alone, want)
+        yield _without_others(stage, f"with {listed([outputs.slots[i].name for i in group])} alone in the loss", group)
 
 
 def _only_inputs(stage: Stage, group: list[int]) -> Scene:
@@ -41,8 +39,7 @@ def _only_inputs(stage: Stage, group: list[int]) -> Scene:
     return scene
 
 
-def _only_outputs(stage: Stage, group: list[int]) -> tuple[Scene, Scene]:
-    """With the other outputs left unused, and with an upstream gradient of zeros for them."""
+def _without_others(stage: Stage, how: str, group: list[int]) -> Finding | None:
     function, outputs = stage.function(), stage.subject.outputs
     is_used = np.zeros(outputs.size, bool)
     for i in group:
@@ -51,5 +48,15 @@ def _only_outputs(stage: Stage, group: list[int]) -> tuple[Scene, Scene]:
     def used(tensors: list[Any]) -> list[Any]:
         return [tensors[i] for i in group]
 
-    alone = stage.step(lambda *inputs: used(function(*inputs)), lambda vector: used(stage.upstream(vector)))
-    return alone, stage.step(upstream=lambda vector: stage.upstream(vector * is_used))
+    def others_times(factor: float) -> Side | Finding:
+        return stage.attempt(how, stage.step(upstream=lambda v: stage.upstream(np.where(is_used, v, factor * v))))
+
+    alone = stage.attempt(how, stage.step(lambda *inputs: used(function(*inputs)), lambda v: used(stage.upstream(v))))
+    if isinstance(alone, Finding):
+        return alone
+    zeroed, negated, plain = others_times(0), others_times(-1), stage.plain
+    if isinstance(zeroed, Finding) or isinstance(negated, Finding):
+        return None  # nothing to compare with
+    # Zeros are exact, but they are also what some frameworks send for an unused output. Opposite signs cancel.
+    mean = Side(lambda x, v: (plain.product(x, v) + negated.product(x, v)) / 2, (plain.here + negated.here) / 2)
+    return stage.difference(how, alone, zeroed) or stage.difference(how, alone, mean)

@@ -36,12 +36,7 @@ def second_backward(stage: Stage) -> Findings:
 def accumulation(stage: Stage) -> Findings:
     if (accumulate := stage.can.accumulate) is None:
         return
-
-    def as_leaf(position: int, tensor: Any) -> Any:
-        is_leaf = position in stage.inputs and position not in stage.writes.written
-        return tensor if is_leaf else stage.backend.can.copy(tensor)
-
-    function = stage.function(as_leaf)
+    function = stage.function(stage.uncopied)
 
     def repeatable(*inputs: Any) -> list[Any]:
         stage.call.prepare()
@@ -56,7 +51,7 @@ def accumulation(stage: Stage) -> Findings:
 
 
 def checkpoint(stage: Stage) -> Findings:
-    call, function = stage.call, stage.function()
+    call, function = stage.call, stage.function(stage.uncopied)
 
     def repeatable(*inputs: Any) -> list[Any]:
         # It is the caller's job to rewind a generator that it passes in, or one that checkpointing is known to ignore.

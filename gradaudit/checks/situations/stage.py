@@ -78,6 +78,11 @@ class Stage:
         is_leaf = self.call.tensors[position].wrt and (position in self.weights or self.call.stepwise)
         return tensor if is_leaf and position not in self.writes.written else self.backend.can.copy(tensor)
 
+    def uncopied(self, position: int, tensor: Any) -> Any:
+        """The differentiated tensors themselves, unless the plain pass wrote into them."""
+        is_own = position in self.inputs and position not in self.writes.written
+        return tensor if is_own else self.backend.can.copy(tensor)
+
     def function(self, hand: Hand | None = None, target: Callable[..., Any] | None = None) -> Native:
         """From the differentiated inputs to the differentiated outputs."""
         call, slots = self.call, self.subject.outputs.slots

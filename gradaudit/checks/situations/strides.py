@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradaudit.checks.oracles import distance
 from gradaudit.checks.situations.stage import Finding, Findings, Scene, Stage, groups, listed
+from gradaudit.checks.subject.program import or_nan
+from gradaudit.numerics.agreement import Truth, disagreement
 from gradaudit.numerics.ladder import Array
 from gradaudit.numerics.repeated import Side
 from gradaudit.numerics.ruling.tolerance import ROUNDINGS, largest
@@ -114,13 +115,20 @@ def _compare(
         return stage.difference(how, got, want)
     if stage.call.is_random:
         return None  # random numbers are dealt out in the order of memory
-    if not stage.can.is_hand_written(stage.outputs):
-        # Some of the framework's own ops, such as as_strided, are defined by memory.
-        if (abs(y - plain_y) > ROUNDINGS * stage.problem.eps * largest(plain_y)).any():
-            return Finding("remark", f"{how}, the function has other values")
-    elif want is stage.plain and distance(stage.subject, stage.subject.value, y):
-        return stage.difference(how, got, want) or Finding("wrong", f"{how}, the forward pass gives other values")
+    differs = want is stage.plain and _is_another_value(stage, y)
+    if stage.can.is_hand_written(stage.outputs):
+        found = stage.difference(how, got, want)
+        return found or (Finding("wrong", f"{how}, the forward pass gives other values") if differs else None)
+    # Some of the framework's own ops, such as as_strided, are defined by memory, and their gradients follow.
+    if (abs(y - plain_y) > ROUNDINGS * stage.problem.eps * largest(plain_y)).any():
+        return Finding("remark", f"{how}, the function has other values") if differs else None
     return stage.difference(how, got, want)
+
+
+def _is_another_value(stage: Stage, y: Array) -> bool:
+    subject = stage.subject
+    truth = Truth(or_nan(subject.value, y.size), subject.x, subject.y, subject.limits.eps)
+    return disagreement(y, truth, is_random=False) > 0
 
 
 def _scene(
