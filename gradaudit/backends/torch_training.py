@@ -125,6 +125,7 @@ TRAINING = Training(
     lay_out=_lay_out,
     is_hand_written=torch_graph.is_hand_written,
     needs_accumulation=torch_graph.is_reentrant,
+    refuses_frozen=re.compile("differentiated Tensors does not require grad"),
     accumulate=_accumulate,
     poisoned=_poisoned,
     add_in_place=lambda output: output.add_(output.detach().abs() + 1),

@@ -25,6 +25,8 @@ class Training:
     is_hand_written: Callable[[list[Any]], bool] = lambda outputs: True
     # Whether the gradients of the weights behind these outputs can only arrive by accumulation.
     needs_accumulation: Callable[[list[Any]], bool] = lambda outputs: False
+    # How autodiff refuses when it is asked for the gradient of a frozen tensor.
+    refuses_frozen: re.Pattern[str] | None = None
     # What a step with each list of cotangents leaves in the inputs' own gradient fields.
     accumulate: Callable[[Native, list[Any], list[list[Any]]], list[Any]] | None = None
     # Fills fresh memory with NaN.

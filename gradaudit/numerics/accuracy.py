@@ -37,7 +37,12 @@ def relative_error(problem: Problem, account: Account) -> float | None:
     sums = [found.error for found in account.pooled if found.kind == "sums"]
     if sums and (fullest is None or not fullest.judged.all() or problem.oracle.is_half):
         return sums[0]
-    return _ratio(fullest.error, np.where(fullest.judged, fullest.numerical, 0)) if fullest else None
+    return of_ruling(fullest) if fullest else None
+
+
+def of_ruling(ruling: Ruling) -> float | None:
+    """The relative error of its judged entries."""
+    return _ratio(ruling.error, np.where(ruling.judged, ruling.numerical, 0))
 
 
 def resolution(account: Account) -> float | None:

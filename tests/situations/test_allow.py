@@ -43,7 +43,8 @@ def accepted(result):
 
 
 def test_the_names_and_the_manual_follow_the_table():
-    listed = re.findall(r"^\| `([a-z-]+)`", (ROOT / "docs/situations.md").read_text(encoding="utf-8"), re.MULTILINE)
+    opening = (ROOT / "docs/situations.md").read_text(encoding="utf-8").partition("\n## ")[0]
+    listed = re.findall(r"^\| `([a-z-]+)`", opening, re.MULTILINE)
     assert [each.name for each in SITUATIONS] == list(names.SITUATIONS) == listed
 
 

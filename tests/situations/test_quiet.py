@@ -69,6 +69,22 @@ def test_reentrant_checkpointing_may_need_its_input_to_have_a_gradient():
     assert (verdict, names) == ("pass", ["frozen-input"])
 
 
+@pytest.mark.parametrize("needs_x", [False, True])
+def test_a_backward_pass_may_ask_autograd_for_all_weights_but_not_for_a_frozen_input(needs_x):
+    layer = torch.nn.Linear(3, 2)
+
+    def forward(ctx, x, *weights):
+        ctx.x = x.detach().requires_grad_(x.requires_grad or not needs_x)
+        return layer(x)
+
+    def backward(ctx, dy):
+        with torch.enable_grad():
+            return torch.autograd.grad(layer(ctx.x), [ctx.x, *layer.parameters()], dy)
+
+    adjoint = custom(forward, backward)
+    assert findings(lambda x: adjoint(x, *layer.parameters()), X) == ("fail" if needs_x else "pass", ["frozen-input"])
+
+
 def test_a_lack_of_memory_is_no_failure():
     def forward(ctx, x, w):
         if ctx.needs_input_grad == (False, True):

@@ -14,6 +14,8 @@ def frozen_input(stage: Stage) -> Findings:
     for group in groups(blocks) if len(blocks) > 1 else ():
         how = f"with a gradient asked for {listed([slots[block].name for block in group])} alone"
         found = stage.compare(how, _only_inputs(stage, group), blocks=group)
+        if found and found.error and stage.can.refuses_frozen and stage.can.refuses_frozen.search(str(found.error)):
+            found = _with_the_weights(stage, how, group) or found._replace(kind="remark")
         # Reentrant checkpointing is documented to need an input with a gradient, whatever runs inside it.
         yield found._replace(kind="remark") if found and stage.only_accumulates else found
 
@@ -23,6 +25,12 @@ def unused_output(stage: Stage) -> Findings:
     filled = [i for i, slot in enumerate(outputs.slots) if slot.size]
     for group in groups(filled) if len(filled) > 1 else ():
         yield _without_others(stage, f"with {listed([outputs.slots[i].name for i in group])} alone in the loss", group)
+
+
+def _with_the_weights(stage: Stage, how: str, group: list[int]) -> Finding | None:
+    """An adjoint solver asks autodiff for all of its module's weights. Only the other inputs are ours to freeze."""
+    weights = [block for block, position in enumerate(stage.inputs) if position in stage.weights]
+    return stage.compare(how, _only_inputs(stage, sorted({*group, *weights})), blocks=group)
 
 
 def _only_inputs(stage: Stage, group: list[int]) -> Scene:

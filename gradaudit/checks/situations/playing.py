@@ -16,6 +16,7 @@ from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Program, or_nan
 from gradaudit.checks.wording import entry_at
 from gradaudit.model.result import Diagnosis, Notice, Result
+from gradaudit.numerics import accuracy
 from gradaudit.numerics.ruling.tolerance import ROUNDINGS, largest
 from gradaudit.numerics.streams import signed
 
@@ -113,4 +114,5 @@ def _blame(result: Result, judgement: Judgement, failures: list[Found]) -> None:
         result.diagnosis.patterns.append(situation.name)
         result.diagnosis.hints.append(f"{situation.name}: {shown}{_advice(situation)}")
         if finding.spot:
-            result.gradients[judgement.subject.inputs.slots[finding.spot.evidence.block].name].verdict = "fail"
+            gradient = result.gradients[judgement.subject.inputs.slots[finding.spot.evidence.block].name]
+            gradient.verdict, gradient.relative_error = "fail", accuracy.of_ruling(finding.spot.ruling)
