@@ -1,9 +1,9 @@
 """The Python interface: audit one function on given inputs, in this process."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from gradaudit.checks import entry, matrices
 from gradaudit.checks.subject.call import Call
 from gradaudit.model import dtypes, names, reach, trees
 from gradaudit.model.arguments import Args, Tensor
-from gradaudit.model.errors import UsageError, unknown
+from gradaudit.model.errors import UsageError, describe, unknown
 from gradaudit.model.options import Options
 from gradaudit.model.result import Result
 from gradaudit.ops import loading
@@ -69,14 +69,22 @@ def check(
     if cotangent is not None and mode != "reverse":
         raise UsageError(f"a cotangent belongs to mode 'reverse', not '{mode}'")
     options = Options.of(outputs, rtol, loading.resolve(baseline), within, allow, cotangent)
-    declared = {"seed": seed, "reference": reference, "rule": gradient, "options": options}
-    with _bound(fn, inputs, dtype, backend, device, **declared) as call:
-        if wrt is not None:
-            call = _restricted(call, wrt)
-        result = entry.examine(call, mode, execution, tolerance).result
-    result.op, result.backend, result.dtype = getattr(fn, "__name__", type(fn).__name__), call.backend.name, call.dtype
-    result.mode, result.execution, result.device, result.seed = mode, execution, call.device, seed
-    result.id = f"{result.op}/{call.dtype}/{mode}/{execution}/{seed}"
+    seed = int(seed) if isinstance(seed, Integral) else seed
+    declared: dict[str, Any] = {"seed": seed, "reference": reference, "rule": gradient, "options": options}
+    framework, dtype, device = _setting(fn, inputs, dtype, backend, device)
+    with framework.context.session(device, tf32=False):
+        arguments = _arguments(framework, fn, inputs, dtype)
+        try:
+            call = Call.bind(framework, fn, arguments, dtype, device=device, **declared)
+            dtype, call = call.dtype, call if wrt is None else _restricted(call, fn, wrt)
+            result = entry.examine(call, mode, execution, tolerance).result
+        except UsageError:
+            raise
+        except (Exception, SystemExit) as error:  # as from the call that builds a layer
+            result = Result(verdict="error", reason=describe(error))
+    result.op, result.backend, result.dtype = getattr(fn, "__name__", type(fn).__name__), framework.name, dtype or ""
+    result.mode, result.execution, result.device, result.seed = mode, execution, device, seed
+    result.id = f"{result.op}/{result.dtype}/{mode}/{execution}/{seed}"
     result.seconds = time.perf_counter() - start
     return result
 
@@ -96,22 +104,21 @@ def compute_gradient(
         raise UsageError(f"delta must be a positive number, not {delta}")
     # As in TensorFlow, Python floats are float32.
     arrays = [_from_python(item, "float32") for item in x]
-    with _bound(f, arrays, None, None, "cpu") as call:
-        return matrices.compute(call, delta)
+    framework, _, device = _setting(f, arrays, None, None, "cpu")
+    with framework.context.session(device, tf32=False):
+        return matrices.compute(Call.bind(framework, f, _arguments(framework, f, arrays, None), None), delta)
 
 
-@contextmanager
-def _bound(
-    fn: Callable[..., Any], inputs: Sequence[Any], dtype: Any, backend: str | None, device: str, **rest: Any
-) -> Iterator[Call]:
+def _setting(
+    fn: Callable[..., Any], inputs: Sequence[Any], dtype: Any, backend: str | None, device: str
+) -> tuple[Backend, str | None, str]:
+    """The framework, dtype and device of a call."""
     if not callable(fn):
         raise UsageError(f"the first argument must be the function to audit, not {type(fn).__name__}")
     dtype = dtype and names.canonical("dtype", names.of_dtype(dtype))
     leaves = [leaf for _, leaf in trees.flatten(inputs)[0]]
     name = names.canonical("backend", backend) if backend else backends.infer(leaves, [fn])
-    framework, device = backends.load(name), names.device(device)
-    with framework.context.session(device, tf32=False):
-        yield Call.bind(framework, fn, _arguments(framework, fn, inputs, dtype), dtype, device=device, **rest)
+    return backends.load(name), dtype, names.device(device)
 
 
 def _from_python(item: Any, dtype: str) -> Any:
@@ -162,16 +169,20 @@ def _arguments(backend: Backend, fn: Callable[..., Any], inputs: Sequence[Any], 
     )
 
 
-def _restricted(call: Call, wrt: int | str | Sequence[int | str]) -> Call:
-    by_name = {tensor.name: tensor for tensor in call.inputs}
+def _restricted(call: Call, fn: Callable[..., Any], wrt: Any) -> Call:
+    by_name, count = {tensor.name: tensor for tensor in call.inputs}, len(call.args.args)
+    unnamed = reach.signature_names(fn, count)  # x0 and x1 serve for `Function.apply` too
     chosen = []
-    for item in [wrt] if isinstance(wrt, int | str) else wrt:
+    for given in wrt if np.iterable(wrt) and not isinstance(wrt, str) else [wrt]:
+        item = unnamed.index(given) if isinstance(given, str) and given in set(unnamed) - by_name.keys() else given
+        if not isinstance(item, str | Integral):
+            raise UsageError(f"wrt takes the positions or names of inputs, not {item!r}")
         if isinstance(item, str):
             if item not in by_name:
                 raise unknown("input", item, by_name)
             chosen.append(by_name[item])
             continue
-        count = len(call.args.args)
+        item = int(item)
         leaves = call.backend.flatten(call.args.args[item])[0] if -count <= item < count else []
         found = [by_name[leaf.name] for _, leaf in leaves if isinstance(leaf, Tensor) and leaf.wrt]
         if not found:

@@ -3,7 +3,6 @@
 A parameter that has the name of a setting becomes that setting.
 """
 
-import io
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +11,7 @@ import typer
 from typer import Argument, Option
 
 from gradaudit import __version__
+from gradaudit.commands import streams
 from gradaudit.model.errors import UsageError
 
 app = typer.Typer(
@@ -73,7 +73,7 @@ Format = Annotated[
     str | None, Option("--format", metavar="F", help="What goes to stdout: table (default), csv or json.")
 ]
 TableOrJson = Annotated[str | None, Option("--format", metavar="F", help="table (default) or json.")]
-Verbose = Annotated[bool, Option("--verbose", "-v", help="Show every case.")]
+Verbose = Annotated[bool, Option("--verbose", "-v", help="Show every case, and every fault in full.")]
 Logs = Annotated[bool, Option("--logs", help="Show what the framework and your code print.")]
 
 
@@ -146,10 +146,10 @@ def list_ops(ops: Ops = None, tags: Tag = None, format: TableOrJson = None) -> i
 def replay(
     source: Annotated[str, Argument(metavar="OP|RESULTS.json", help="An op as for run, or a results file.")],
     dtypes: Annotated[str | None, Option("--dtype", metavar="D", help="The case's dtype.")] = None,
-    case: Annotated[int, Option(metavar="N", help="The case's number.")] = 0,
+    case: Annotated[int | None, Option(metavar="N", help="The case's number. Default: 0.")] = None,
     case_id: Annotated[str | None, Option("--id", metavar="ID", help="In a file. Default: the first failure.")] = None,
-    modes: Annotated[str, Option("--mode", metavar="M", help="The case's mode.")] = "reverse",
-    executions: Annotated[str, Option("--execution", metavar="E", help="The case's execution.")] = "eager",
+    modes: Annotated[str | None, Option("--mode", metavar="M", help="The case's mode. Default: reverse.")] = None,
+    executions: Annotated[str | None, Option("--execution", metavar="E", help="Default: eager.")] = None,
     device: Device = None,
     seed: Seed = None,
     set: Set = None,
@@ -170,16 +170,17 @@ def replay(
     verbose: Annotated[bool, Option("--verbose", "-v", help="Say how the verdict came about.")] = False,
     logs: Logs = False,
 ) -> int:
-    """Run one case again, exactly as it ran."""
+    """Run one case again, exactly as it ran. With a results file, flags change the stored case."""
     from gradaudit.commands import flags
     from gradaudit.commands.replay import replay
 
-    return replay(source, flags.alone(locals()), case, case_id, save, verbose=verbose, logs=logs)
+    return replay(source, flags.parsed(locals()), case, case_id, save, verbose=verbose, logs=logs)
 
 
 @app.command()
 def report(
     files: Annotated[list[Path], Argument(metavar="RESULTS.json...", help="One run, or the shards of one.")],
+    gate: Annotated[bool, Option("--gate", help="Exit as one whole run would have, and 2 if incomplete.")] = False,
     out: Out = None,
     format: Format = None,
     verbose: Verbose = False,
@@ -188,7 +189,7 @@ def report(
     from gradaudit.commands import flags
     from gradaudit.commands.report import report
 
-    return report(files, flags.alone(locals()), format is not None, verbose)
+    return report(files, flags.alone(locals()), format is not None, verbose, gate)
 
 
 @app.command()
@@ -197,7 +198,7 @@ def diff(
     new: Annotated[Path, Argument(metavar="NEW.json")],
     verbose: Verbose = False,
 ) -> int:
-    """Compare two stored runs. Exits 1 on a regression."""
+    """Compare two stored runs. Exits 1 on a regression, and otherwise 2 if one is incomplete."""
     from gradaudit.commands.diff import diff
 
     return diff(old, new, verbose)
@@ -213,16 +214,16 @@ def coverage(ops: Ops = None, tags: Tag = None, format: TableOrJson = None) -> i
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    streams.install()
+    code, message = 0, None
     try:
-        sys.exit(app(prog_name="gradaudit", standalone_mode=False))
+        code = app(prog_name="gradaudit", standalone_mode=False)
     except UsageError as error:
         message = str(error)
     except typer.TyperException as error:
         message = getattr(error, "format_message", error.__str__)()
-    from gradaudit.reports.summary import printable
+    if message := message or streams.lost_output():
+        from gradaudit.model.prose import printable
 
-    print(f"error: {printable(message)}", file=sys.stderr)
-    sys.exit(2)
+        print(f"error: {printable(message)}", file=streams.own(stderr=True), flush=True)
+    sys.exit(code or 2 * bool(message))

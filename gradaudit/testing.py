@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
 
@@ -12,7 +12,6 @@ from gradaudit.model.errors import UsageError
 from gradaudit.model.result import Result
 from gradaudit.ops import catalogue, loading
 from gradaudit.ops.definition import Op
-from gradaudit.reports import summary
 from gradaudit.sweep import execute, plan
 from gradaudit.sweep.selection import Selected, select
 from gradaudit.sweep.settings import Settings
@@ -67,8 +66,10 @@ def parametrize(
     settings = Settings().updated(
         dtypes=dtypes, modes=modes, executions=executions, cases=cases, seed=seed, device=device, allow=allow
     )
-    found = [pair for item in ops for pair in _definitions(item)]
-    tests = [_TestCase(op, case) for op, selected in found for case in plan.cases([selected], settings)]
+    tests = []
+    for found in filter(None, map(_definitions, ops)):
+        by_name = {op.name: op for op, _ in found}
+        tests += [_TestCase(by_name[case.op], case) for case in plan.cases([each for _, each in found], settings)]
     if not tests:
         raise UsageError("parametrize was given no op")
     return pytest.mark.parametrize("case", tests, ids=[test._case.id for test in tests])
@@ -76,7 +77,8 @@ def parametrize(
 
 def _definitions(item: Any) -> list[tuple[Op, Selected]]:
     if isinstance(item, ModuleType):
-        return [pair for op in catalogue.collect(item).values() for pair in _definitions(op)]
+        pairs = [pair for op in catalogue.collect(item).values() for pair in _definitions(op)]
+        return [(op, replace(selected, bundle=item.__name__)) for op, selected in pairs]
     if isinstance(item, Op):
         code = getattr(item.sampler, "__code__", None)
         source = Source(f"{code.co_filename}::{item.name}" if code else item.name)
@@ -91,6 +93,4 @@ def _require_pass(result: Result, allow_inconclusive: bool) -> Result:
             warnings.warn(f"{result.op}: {notice.name}: {notice.message}", stacklevel=3)
     if result.verdict == "pass" or (allow_inconclusive and result.verdict == "inconclusive"):
         return result
-    raise AssertionError(
-        f"{result.verdict}: {result.op} in {result.dtype}, {result.mode} mode\n{summary.details(result)}"
-    )
+    raise AssertionError(str(result))

@@ -11,7 +11,7 @@ from gradaudit.model.reach import Found
 
 # A function from the framework's tensors to a list of them.
 Native = Callable[..., list[Any]]
-# Makes the call as it was given, and lists its outputs. An argument, if any, is shown the inputs first.
+# Makes the call as it was given, and lists its outputs. `watch` is shown the inputs first; `precision` casts them.
 WarmUp = Callable[..., list[Any]]
 
 

@@ -1,6 +1,7 @@
 """A framework's devices, seeds and global switches."""
 
 import random
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -8,6 +9,9 @@ from typing import Any
 import numpy as np
 
 from gradaudit.model.errors import UsageError
+
+# Seeds, switches and a module's weights belong to the whole process, so its threads take turns.
+_TURN = threading.RLock()
 
 
 class Context:
@@ -20,7 +24,7 @@ class Context:
     def session(self, device: str, tf32: bool) -> Iterator[None]:
         """Run on `device` and nowhere else, then put every global setting and seed back."""
         self.require(device)
-        with ExitStack() as undo:
+        with _TURN, ExitStack() as undo:
             undo.callback(random.setstate, random.getstate())
             undo.callback(np.random.set_state, np.random.get_state())
             self._enter(device, tf32, undo)

@@ -18,8 +18,9 @@ class TorchState(Rebinding):
         if strays:
             found += _holders(reach.walk(roots, every_attribute=True), {id(stray) for stray in strays})
         modules = _named_modules(found)
-        if any(torch.nn.parameter.is_lazy(p) for _, module in modules for p in module.parameters()):
-            warm_up()
+        tensors = [tensor for _, module in modules for tensor in (*module.parameters(), *module.buffers())]
+        if lazy := [tensor for tensor in tensors if torch.nn.parameter.is_lazy(tensor)]:
+            warm_up(precision=names.of_dtype(lazy[0].dtype))  # a module makes its weights in its own dtype
         held = [each for store in ("_parameters", "_buffers") for pair in modules for each in _members(*pair, store)]
         held += [each for each in found if each.place and _is_weight(each.item)]
 

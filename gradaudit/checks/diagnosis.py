@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from gradaudit.checks import maps
 from gradaudit.checks.judgement import Judgement
 from gradaudit.checks.subject.layout import Slot
-from gradaudit.checks.wording import detached_output, entry_at, is_missing
-from gradaudit.model.result import Diagnosis, HeatMap
+from gradaudit.checks.wording import detached_output, entry_at, fault_text, is_missing
+from gradaudit.model.result import Diagnosis, Fault
 from gradaudit.numerics import accuracy, patterns
 from gradaudit.numerics.evidence import Pooled, Ruling, Spot
 from gradaudit.numerics.ladder import Estimate
@@ -19,41 +20,62 @@ from gradaudit.numerics.ruling.rule import glance
 from gradaudit.numerics.status import Status, explain
 
 _WORST_ENTRIES = 4
-_MAP_ROWS, _MAP_COLUMNS = 12, 32  # which fit a terminal
+_DIAGNOSED = 8  # failing inputs that get a pattern
 _COLUMN_BUDGET = 2**21  # entries times tensor size that may be spent on filling in a probe's picture
 _FEWEST_COLUMNS = 8  # whatever they cost, since a pattern needs several
+_TILE_BUDGET, _ENOUGH_TILES = 2**26, 96  # the same for the map of a large tensor
 _UNCONFIRMED = 4  # how much wider a bar is taken to be where no ladder has confirmed it
 _FACTOR_DIGITS = 3  # or more, for a factor close to 1
 _NEAR_INTEGER = 0.02  # relative; the furthest that a factor may be from the size that it is said to be
+# The powers of a size that a factor may be, with how each is written and what it suggests.
+_SIZE_FACTORS = (
+    (1, "", "a sum in place of a mean"),
+    (-1, ": 1/{}", "a mean in place of a sum"),
+    (0.5, ": the square root of {}", "a scale of 1/sqrt(n) left out"),
+    (-0.5, ": one over the square root of {}", "a scale of 1/sqrt(n) applied twice"),
+)
 _APPROXIMATE = 0.05  # a relative error below this may be a solver's
 _BY_DESIGN = "; if it is approximate by design, as behind a solver, allow that with rtol="
 _CONSTANT = "; if it is meant to be a constant, name the other inputs with wrt=, or draw it with wrt=False"
 
 
 def diagnose(judgement: Judgement) -> Diagnosis:
+    """In full for the first failing input, and with the patterns of the others."""
+    outcome = judgement.outcome
+    diagnosis = _of_first(judgement, is_pictured=True)
+    faulty = sorted((each for each in outcome.accounts if each.fault), key=lambda each: each is not outcome.failed)
+    for position, account in enumerate(faulty):
+        alone = replace(judgement, outcome=replace(outcome, accounts=(account,)))
+        found = diagnosis if not position else _of_first(alone, False) if position < _DIAGNOSED else Diagnosis()
+        name = judgement.subject.inputs.slots[account.block].name
+        diagnosis.faults.append(Fault(name, list(found.patterns), fault_text(alone)))
+    return diagnosis
+
+
+def _of_first(judgement: Judgement, is_pictured: bool) -> Diagnosis:
     account = judgement.outcome.failed
     assert account is not None and account.fault is not None
     failure, slot = account.fault, judgement.subject.inputs.slots[account.block]
     if isinstance(failure, Pooled):
         name, hint = _pooled_pattern(judgement, failure, f"the gradient of {slot.name}")
         return Diagnosis([name], [hint])
-    ruling = _fullest(judgement, failure)
+    ruling, tiles = _fullest(judgement, failure, slot, is_pictured)
     found = list(_patterns(judgement, failure, _comparison(judgement, ruling, slot), slot))
     error = accuracy.relative_error(judgement.problem, account)
     if error and error < _APPROXIMATE and not found:
         found.append(("approximate", f"the gradient of {slot.name} is off by {error:.1e} of its norm{_BY_DESIGN}"))
-    shown = picture(judgement, failure, ruling)
+    shown = picture(judgement, failure, ruling, tiles) if is_pictured else Diagnosis()
     return replace(shown, patterns=[name for name, _ in found], hints=[hint for _, hint in found])
 
 
-def picture(judgement: Judgement, failure: Spot, ruling: Ruling | None = None) -> Diagnosis:
+def picture(judgement: Judgement, failure: Spot, ruling: Ruling | None = None, tiles: int = maps.CELLS) -> Diagnosis:
     """The worst entries and their map, from the failure's own ruling or a fuller one."""
     ruling, slot = ruling or failure.ruling, judgement.subject.inputs.slots[failure.evidence.block]
     wrong = ruling.wrong
     order = np.argsort(-np.where(wrong, ruling.error, 0), axis=None, kind="stable")[:_WORST_ENTRIES]
     spots = [Spot(ruling, *divmod(int(i), wrong.shape[1])) for i in order if wrong.flat[i]] or [failure]
     entries = [entry_at(judgement, spot) for spot in spots]
-    return Diagnosis(entries=entries, heat_map=_heat_map(judgement, spots[0], slot))
+    return Diagnosis(entries=entries, heat_map=maps.heat_map(judgement, spots[0], slot, tiles))
 
 
 def _pooled_pattern(judgement: Judgement, found: Pooled, subject: str) -> tuple[str, str]:
@@ -64,15 +86,22 @@ def _pooled_pattern(judgement: Judgement, found: Pooled, subject: str) -> tuple[
     return "sums", f"single entries of {subject} are lost in rounding; with a reference= they can be named"
 
 
-def _fullest(judgement: Judgement, failure: Spot) -> Ruling:
-    """A probe stops at the first wrong entry. Where that is affordable, take the differences of many more."""
+def _fullest(judgement: Judgement, failure: Spot, slot: Slot, is_pictured: bool) -> tuple[Ruling, int]:
+    """A probe stops at the first wrong entry. Where that is affordable, take the differences of many more.
+
+    The number says how many tiles of the tensor then have a measured entry.
+    """
     problem, ruling, evidence = judgement.problem, failure.ruling, failure.evidence
     if not problem.reverse or judgement.outcome.method == "jacobian" or ruling.judged.mean() > 0.5:
-        return ruling
+        return ruling, maps.CELLS
     size, row = evidence.theoretical.shape[1], slice(failure.row, failure.row + 1)
-    count = min(size, max(_FEWEST_COLUMNS, _COLUMN_BUDGET // (problem.x.size + problem.outputs)))
+    cost = problem.x.size + problem.outputs
+    count = min(size, max(_FEWEST_COLUMNS, _COLUMN_BUDGET // cost))
+    tiles = min(max(count, min(_TILE_BUDGET // cost, _ENOUGH_TILES) * is_pictured), maps.CELLS)
     truth = Estimate(ruling.numerical[row].copy(), np.full((1, size), np.inf))
-    sample = problem.streams.named("diagnosis").choice(size, count, replace=False)
+    lattice = maps.lattice(slot, failure.column, tiles)
+    others = problem.streams.named("diagnosis").choice(size, count, replace=False)
+    sample = np.concatenate([lattice, others[~np.isin(others, lattice)][: max(count - lattice.size, 0)]])
     for entry in sample:
         estimate = problem.oracle.quick(*problem.line(evidence.block, evidence.vectors[failure.row], int(entry)))
         truth.value[0, entry], truth.bar[0, entry] = estimate.value[0], _UNCONFIRMED * estimate.bar[0]
@@ -82,12 +111,13 @@ def _fullest(judgement: Judgement, failure: Spot) -> Ruling:
     status = explain(fuller.status, ~np.isin(np.arange(size), sample), Status.NOT_SAMPLED)
     # The confirmed entry keeps what its ladder found.
     is_failure = np.arange(size) == failure.column
-    return replace(
+    fuller = replace(
         fuller,
         status=np.where(is_failure, ruling.status[row], status),
         numerical=np.where(is_failure, ruling.numerical[row], fuller.numerical),
         tolerance=np.where(is_failure, ruling.tolerance[row], fuller.tolerance),
     )
+    return fuller, tiles
 
 
 def _as_compared(ruling: Ruling) -> Comparison:
@@ -145,14 +175,13 @@ def _factor(judgement: Judgement, subject: str, ratio: float, spread: float) -> 
     text = f"{subject} is {ratio:.{digits}g} times the true one"
     sizes = [(f"axis {axis} of {t.name}", n) for t in judgement.subject.call.tensors for axis, n in enumerate(t.shape)]
     sizes += [(t.name, t.values.size) for t in judgement.subject.call.tensors if t.values.ndim > 1]
-    for inverse, value in ((False, ratio), (True, 1 / ratio)):
+    for power, form, guess in _SIZE_FACTORS if ratio > 0 else ():
+        value = ratio ** (1 / power)
         # Close enough that the neighbouring integers are ruled out.
-        close = abs(value - round(value)) <= min(spread * (value**2 if inverse else 1), _NEAR_INTEGER * value)
+        close = abs(value - round(value)) <= value * min(spread / ratio / abs(power), _NEAR_INTEGER)
         if close and (names := [name for name, n in sizes if n == round(value) > 1]):
             n, name = round(value), " or ".join(names[:2])
-            if inverse:
-                return "factor", f"{text}: 1/{n}, and {n} is the size of {name}; a mean in place of a sum?"
-            return "factor", f"{text}, and {n} is the size of {name}; a sum in place of a mean?"
+            return "factor", f"{text}{form.format(n)}, and {n} is the size of {name}; {guess}?"
     return "factor", text + _BY_DESIGN * (abs(ratio - 1) < _APPROXIMATE)
 
 
@@ -172,25 +201,3 @@ def _jacobian_transposed(ruling: Ruling) -> bool:
     got, want, allowed, known = _as_compared(ruling)
     square = ruling.evidence.is_jacobian and want.shape[0] == want.shape[1] and known.all()
     return bool(square and (abs(got - want.T) <= allowed).all())
-
-
-def _heat_map(judgement: Judgement, spot: Spot, slot: Slot) -> HeatMap:
-    ruling, evidence, reverse = spot.ruling, spot.evidence, judgement.problem.reverse
-    arrays = [evidence.theoretical, ruling.numerical, ruling.judged]
-    if evidence.is_jacobian and len(evidence.vectors) > 1:
-        labels, centre = ("output elements", f"elements of {slot.name}"), spot.at
-        if not reverse:
-            arrays, centre = [a.T for a in arrays], centre[::-1]
-    else:
-        owner = slot if reverse else judgement.subject.outputs.locate(spot.column)[0]
-        whole = owner.shape and owner.size == ruling.status.shape[1]
-        width = owner.shape[-1] * (2 if owner.is_complex else 1) if whole else ruling.status.shape[1]
-        arrays, centre = [a[spot.row].reshape(-1, width) for a in arrays], divmod(spot.column, width)
-        labels = (f"leading axes of {owner.name}", "its last axis")
-    origin = [
-        max(0, min(middle - limit // 2, size - limit))
-        for middle, limit, size in zip(centre, (_MAP_ROWS, _MAP_COLUMNS), arrays[0].shape, strict=True)
-    ]
-    got, want, judged = (a[origin[0] : origin[0] + _MAP_ROWS, origin[1] : origin[1] + _MAP_COLUMNS] for a in arrays)
-    cells = [np.where(judged, a, np.array(None)).tolist() for a in (got, want)]
-    return HeatMap(*labels, origin, cells[0], cells[1], float(ruling.tolerance[spot.at]))

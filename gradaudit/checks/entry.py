@@ -52,7 +52,8 @@ def _try_float32(call: Call, mode: str, execution: str, diagnosis: Diagnosis) ->
     widened = call.with_tensors(lambda tensor: replace(tensor, dtype=tensor.dtype_at("float32")))
     widened = replace(widened, dtype=dtypes.like("float32", call.dtype))
     if examine(widened, mode, execution, None, explain=False).result.verdict == "pass":
-        diagnosis.patterns.append("precision")
+        for patterns in (diagnosis.patterns, *(fault.patterns for fault in diagnosis.faults)):
+            patterns.append("precision")
         diagnosis.hints.append(
             f"the same inputs pass in float32: look at the {call.dtype} kernel, and for an overflow or a long sum"
         )

@@ -71,11 +71,8 @@ def to_result(judgement: Judgement) -> Result:
 
     if judgement.caveat:
         result.verdict, result.reason = "inconclusive", judgement.caveat
-    elif fault and result.worst:
-        result.verdict = "fail"
-        result.reason = (
-            _pooled(fault, result.worst) if isinstance(fault, Pooled) else _failure(judgement, fault, result.worst)
-        )
+    elif fault:
+        result.verdict, result.reason = "fail", fault_text(judgement)
     elif outdone := judgement.mismatch or _lost_to_baseline(judgement):
         result.verdict, result.reason = "fail", outdone
     elif outcome.doubted:
@@ -146,7 +143,17 @@ def is_missing(judgement: Judgement, spot: Spot) -> bool:
     return subject.outputs.slots.index(subject.outputs.locate(spot.column)[0]) in subject.missing
 
 
-def _failure(judgement: Judgement, spot: Spot, entry: Entry) -> str:
+def fault_text(judgement: Judgement) -> str:
+    """What is wrong with the first failing input."""
+    failed = judgement.outcome.failed
+    assert failed is not None and failed.fault is not None
+    if isinstance(failed.fault, Pooled):
+        return _pooled(failed.fault, judgement.subject.inputs.slots[failed.block].name)
+    return _failure(judgement, failed.fault)
+
+
+def _failure(judgement: Judgement, spot: Spot) -> str:
+    entry = entry_at(judgement, spot)
     theoretical, numerical = entry.formatted_values()
     if is_missing(judgement, spot):
         theoretical = "None"
@@ -171,12 +178,12 @@ def detached_output(judgement: Judgement) -> str | None:
     return None
 
 
-def _pooled(found: Pooled, entry: Entry) -> str:
+def _pooled(found: Pooled, name: str) -> str:
     if found.kind == "bias":
         text = f"is {found.error:.2%} too {'large' if found.slope > 1 else 'small'} on average"
     else:
         text = f"is off by {found.error:.1%} in sums over its entries"
-    return f"{entry.input}: the gradient {text}, where rounding explains {found.allowed:.2%}"
+    return f"{name}: the gradient {text}, where rounding explains {found.allowed:.2%}"
 
 
 def _lost_to_baseline(judgement: Judgement) -> str | None:

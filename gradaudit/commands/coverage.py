@@ -28,11 +28,8 @@ def coverage(settings: Settings) -> int:
     missing = [name for name in total if name not in by_function]
     if settings.format == "json":
         functions = {name: sorted(ops) for name, ops in sorted(by_function.items())}
-        print(
-            json.dumps(
-                {"covered": len(functions), "total": len(total), "run_by": functions, "missing": missing}, indent=2
-            )
-        )
+        found = {"covered": len(functions), "total": len(total), "run_by": functions, "missing": missing}
+        output.print_text(json.dumps(found, indent=2) + "\n")
         return 0
     console = output.console()
     for title, names in (("Run:", sorted(by_function)), ("Not run:", missing)):

@@ -5,16 +5,18 @@ from pathlib import Path
 from rich.text import Text
 
 from gradaudit.commands import output
+from gradaudit.model import prose
 from gradaudit.model.errors import UsageError
 from gradaudit.model.result import Result
-from gradaudit.reports import json, summary, terminal
-from gradaudit.sweep import compare
+from gradaudit.reports import json, terminal
+from gradaudit.sweep import compare, shards
 
 _LISTED = 30  # changes of each kind
 
 
 def diff(old: Path, new: Path, verbose: bool) -> int:
-    changes = compare.diff(json.read(old), json.read(new))
+    runs = {path: json.read(path) for path in (old, new)}
+    changes = compare.diff(runs[old], runs[new])
     if not changes.compared:
         raise UsageError(f"{old} and {new} have no case in common; run both with the same ops and --seed")
     console = output.console()
@@ -35,12 +37,17 @@ def diff(old: Path, new: Path, verbose: bool) -> int:
                 console.print(terminal.text(f"    {after.reason}", "dim"))
         if len(pairs) > _LISTED and not verbose:
             console.print(f"  ... and {len(pairs) - _LISTED:,} more; -v lists them all")
-    outcome = "This is a regression" if changes.is_regression else "No regression"
+    # Two versions of one shard can be compared, for what they hold.
+    shard = runs[old].shard if runs[old].shard == runs[new].shard else None
+    partial = [path for path, run in runs.items() if not (run.complete if shard else shards.merge([run]).complete)]
+    clean = "Nothing got worse in shard {} of {}".format(*shard) if shard else "No regression"
+    outcome = "This is a regression" if changes.is_regression else "The rest is unknown" if partial else clean
     console.print(Text(f"Compared {changes.compared:,} cases, and {changes.added:,} are new. {outcome}.", "bold"))
-    return int(changes.is_regression)
+    output.print_errors(f"{path} is incomplete: it is unfinished, or lacks a shard" for path in partial)
+    return 1 if changes.is_regression else 2 * bool(partial)
 
 
 def _state(result: Result | None) -> str:
     if result is None:
         return "absent"
-    return summary.status(result) + (f" ({summary.number(result.max_error)})" if result.max_error is not None else "")
+    return prose.status(result) + (f" ({prose.number(result.max_error)})" if result.max_error is not None else "")

@@ -1,17 +1,19 @@
 """From a command's flags to settings. A flag's parameter has the name of its setting."""
 
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from gradaudit.model import names
+from gradaudit.model import names, tables
 from gradaudit.model.errors import UsageError
+from gradaudit.ops import loading, toml_ops
 from gradaudit.sweep import config
 from gradaudit.sweep.settings import Settings
 
 
 def alone(flags: Mapping[str, Any]) -> Settings:
-    return Settings().updated(**_parsed(flags))
+    return Settings().updated(**parsed(flags))
 
 
 def over_catalogue(flags: Mapping[str, Any]) -> Settings:
@@ -21,23 +23,27 @@ def over_catalogue(flags: Mapping[str, Any]) -> Settings:
 
 def over_config(path: Path | None, flags: Mapping[str, Any]) -> Settings:
     """The flags on top of the config file, which is at `path` or else is looked for."""
-    given = _parsed(flags)
+    given = parsed(flags)
     ops = given.pop("ops", [])
     # A TOML file named as an op brings its settings along.
     named = None if path else next((spec for spec in ops if spec.lower().endswith(".toml")), None)
-    path = path or (Path(named) if named else config.discover())
-    result = config.settings(path.expanduser()) if path else Settings()
+    chosen = path or named
+    path = Path(chosen).expanduser() if chosen else config.discover()
+    result = config.settings(path) if path else Settings()
+    if path and chosen and not tables.section(path) and not (given.get("tags") or (ops and not named)):
+        raise UsageError(f"{path} has no settings and no ops; to audit the core ops, leave it out")
     if ops or given.get("tags"):
-        own = {spec.rpartition("::")[2]: spec for spec in result.ops if spec.startswith(f"{path}::")}
+        own = {name: f"{path}::{name}" for name in toml_ops.definitions(path)} if path else {}
         specs = [item for spec in ops for item in (result.ops if spec == named else [own.get(spec, spec)])]
-        result = result.updated(ops=specs if ops else None, tags=None if named else ())
+        skips_files = bool(ops) and any(not loading.is_name(spec) and spec not in specs for spec in result.ops)
+        result = result.updated(ops=specs if ops else None, tags=None if named else (), skips_files=skips_files)
     return result.updated(**given)
 
 
-def _parsed(flags: Mapping[str, Any]) -> dict[str, Any]:
+def parsed(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The flags that are settings and were given, with the syntax that only a command line has taken apart."""
     syntax: dict[str, Callable[[Any], Any]] = {
-        "ops": lambda words: [op for word in words for op in ([word] if Path(word).exists() else names.split([word]))],
+        "ops": lambda words: [op for word in words for op in ([word] if os.path.exists(word) else names.split([word]))],
         "set": lambda words: dict(map(_pin, words)),
         "shapes": lambda words: list(map(_shape, words)),
         "shard": _shard,

@@ -28,7 +28,7 @@ def list_ops(settings: Settings) -> int:
         ops = selection.select(settings)
     if settings.format == "json":
         fields = ("name", "backend", "dtypes", "modes", "tags")
-        print(json.dumps([{field: getattr(op, field) for field in fields} for op in ops], indent=2))
+        output.print_text(json.dumps([{field: getattr(op, field) for field in fields} for op in ops], indent=2) + "\n")
         return 0
     table = terminal.table("op", "dtypes", "tags")
     for op in ops:

@@ -1,33 +1,47 @@
 """Where a command's output goes."""
 
-import sys
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from rich.console import Console
 
 from gradaudit import reports
+from gradaudit.commands import streams
 from gradaudit.model.errors import UsageError
 from gradaudit.model.result import Run
-from gradaudit.reports import terminal
+from gradaudit.reports import files, screen, terminal
 
 
 def console(stderr: bool = False) -> Console:
-    return Console(stderr=stderr, highlight=False, markup=False, emoji=False)
+    return screen.console(streams.own(stderr))
 
 
-def require_files(paths: Iterable[Path]) -> None:
-    for path in paths:
-        reports.format_of(path)
-        reports.require_writable(path)
+@contextmanager
+def claimed(paths: Iterable[Path]) -> Iterator[None]:
+    """Refuse files that cannot be written, and keep other runs from them."""
+    with ExitStack() as claims:
+        for path in {os.path.realpath(path): path for path in paths}.values():
+            reports.format_of(path)
+            claims.enter_context(files.claimed(path))
+        yield
 
 
 def print_run(run: Run, form: str, verbose: bool) -> None:
     if form == "table":
         terminal.show(console(), run, verbose)
     else:
-        sys.stdout.write(reports.render(run, form))
-        sys.stdout.flush()
+        print_text(reports.render(run, form))
+
+
+def print_text(text: str) -> None:
+    print(text, end="", file=streams.own(), flush=True)
+
+
+def print_errors(causes: Iterable[str]) -> None:
+    for cause in filter(None, causes):
+        console(stderr=True).print(terminal.text(f"error: {cause}"), soft_wrap=True)
 
 
 def require_table_or_json(form: str) -> None:

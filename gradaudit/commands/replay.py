@@ -3,15 +3,14 @@
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from gradaudit import reports
 from gradaudit.checks.reasons import Line, reasons
 from gradaudit.commands import output, signals
 from gradaudit.model.case import Case
 from gradaudit.model.errors import UsageError, unknown
-from gradaudit.model.result import Result, Run
-from gradaudit.reports import json, summary, terminal
+from gradaudit.model.result import Result, pins_of
+from gradaudit.reports import files, json, summary, terminal
 from gradaudit.sweep import execute, gate, saving
 from gradaudit.sweep.audit import Audit
 from gradaudit.sweep.runners.base import Lost
@@ -25,26 +24,36 @@ class _Replayed(NamedTuple):
 
 
 def replay(
-    source: str, settings: Settings, number: int, case_id: str | None, save: Path | None, *, verbose: bool, logs: bool
+    source: str,
+    given: dict[str, Any],
+    number: int | None,
+    case_id: str | None,
+    save: Path | None,
+    *,
+    verbose: bool,
+    logs: bool,
 ) -> int:
+    """`given` has the settings that flags name."""
     if save:
-        reports.require_writable(save)
+        files.require_writable(save)
+    if number is not None and number < 0:
+        raise UsageError(f"--case must not be negative, not {number}")
+    given = given | ({} if number is None else {"first_number": number})
+    settings = Settings().updated(ops=source, modes="reverse")
     if source.lower().endswith(".json"):
-        stored = _stored_case(Path(source), case_id)
-        settings, number = settings.of_case(stored), stored.number
+        settings = settings.of_case(_stored_case(Path(source), case_id, given))
     elif case_id:
         raise UsageError("--id picks a case from a results file; for an op, use --dtype and --case")
-    if number < 0:
-        raise UsageError(f"--case must not be negative, not {number}")
 
-    audit = Audit(settings.updated(ops=settings.ops or source, cases=1, jobs=1), logs)
+    settings = settings.updated(**given, cases=1, jobs=1)
+    audit = Audit(settings, logs)
     try:
         with signals.interruptible(), audit.started() as runner:
             if len(audit.cases) != 1:
                 raise UsageError(
                     f"replay runs one case, and this names {len(audit.cases)}; give one op and one --dtype"
                 )
-            case = replace(audit.cases[0], number=number)
+            case = audit.cases[0]
             answer = runner.call(partial(_run, save=bool(save)), case, settings.timeout)
             result, why, arrays = (audit.recover(runner, case, answer), [], b"") if isinstance(answer, Lost) else answer
     except signals.Interrupted as signal:
@@ -53,11 +62,11 @@ def replay(
     if settings.format == "table":
         terminal.show_result(output.console(), result, why if verbose else ())
     else:
-        output.print_run(replace(audit.run(), results=[result], complete=True), settings.format, False)
+        output.print_run(replace(audit.run(), results=[result], complete=True, sweep=None), settings.format, False)
         if verbose:
             output.console(stderr=True).print(terminal.labelled(why))
     if save and arrays:
-        reports.write_atomically(save, arrays)
+        files.write_atomically(save, arrays)
     if save:
         note = f"Saved {save}." if arrays else f"{save} was not written, because the case did not finish."
         output.console(stderr=True).print(terminal.text(note))
@@ -69,19 +78,28 @@ def _run(case: Case, save: bool) -> _Replayed:
     return _Replayed(checked.result, reasons(checked), saving.npz(case, checked) if save else b"")
 
 
-def _stored_case(path: Path, case_id: str | None) -> Case:
-    run: Run = json.read(path)
+def _stored_case(path: Path, case_id: str | None, given: dict[str, Any]) -> Case:
+    run = json.read(path)
     by_id = {result.id: result for result in run.results}
     if case_id and case_id not in by_id:
         raise unknown(f"id in {path}:", case_id, list(by_id)[:2000])
-    chosen = [by_id[case_id]] if case_id else summary.problems(run.results) or [r for r in run.results if r.known]
-    if not chosen:
+    failures = [*summary.problems(run.results), *(result for result in run.results if result.known)]
+    if not (case_id or failures):
         raise UsageError(f"{path} has no failure to replay; pick a case with --id")
-    if chosen[0].case is None:
-        raise UsageError(f"{path} does not say how {chosen[0].id} was made")
-    case = chosen[0].case
-    if case.large and chosen[0].params:
+    wanted = Settings().updated(**given)
+    result = by_id[case_id] if case_id else max(failures, key=lambda each: len(_agreeing(each, wanted) & given.keys()))
+    if result.case is None:
+        raise UsageError(f"{path} does not say how {result.id} was made")
+    case = replace(result.case, pins=pins_of(result), timeout=run.settings.get("timeout") or result.case.timeout)
+    if case.large and result.params and {"seed", "first_number"} & given.keys() <= _agreeing(result, wanted):
         # The sizes that ran, whichever ones this release would pick.
-        sizes = {name: value for name, value in chosen[0].params.items() if type(value) is int}
-        return replace(case, pins=case.pins | sizes, large=False)
+        sizes = {name: value for name, value in result.params.items() if type(value) is int}
+        return replace(case, pins=case.pins | sizes, large=False) if given.get("large") is not False else case
     return case
+
+
+def _agreeing(result: Result, wanted: Settings) -> set[str]:
+    """The settings that a stored case has already."""
+    has = {"dtypes": (result.dtype,), "modes": (result.mode,), "executions": (result.execution,), "seed": result.seed}
+    has["first_number"] = result.case and result.case.number
+    return {name for name, value in has.items() if getattr(wanted, name) == value}

@@ -1,14 +1,18 @@
 """gradaudit run"""
 
+from contextlib import suppress
+from pathlib import Path
+
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from gradaudit import reports
 from gradaudit.commands import output, signals
 from gradaudit.model.errors import UsageError
 from gradaudit.model.result import Result, Run
-from gradaudit.reports import summary, terminal
+from gradaudit.ops import catalogue
+from gradaudit.reports import json, summary, terminal
 from gradaudit.reports.journal import Journal
-from gradaudit.sweep import gate
+from gradaudit.sweep import known
 from gradaudit.sweep.audit import Audit
 from gradaudit.sweep.settings import Settings
 
@@ -16,7 +20,11 @@ _QUICK_ROWS = 200  # a longer table takes more time to lay out than someone who 
 
 
 def run(settings: Settings, *, resume: bool, verbose: bool, logs: bool) -> int:
-    output.require_files(settings.out_paths)
+    with output.claimed(settings.out_paths):
+        return _run(settings, resume, verbose, logs)
+
+
+def _run(settings: Settings, resume: bool, verbose: bool, logs: bool) -> int:
     journal = Journal(settings.out_paths)
     earlier = journal.earlier() if resume else []
     audit = Audit(settings, logs)
@@ -32,10 +40,8 @@ def run(settings: Settings, *, resume: bool, verbose: bool, logs: bool) -> int:
         trouble.append(str(error))
 
     result = audit.run()
-    # A run that is stopped before its first result has nothing to put in an earlier file's place.
-    for path in (
-        settings.out_paths if result.results or not interrupted else [p for p in settings.out_paths if not p.exists()]
-    ):
+    kept = [path for path in settings.out_paths if not result.complete and _is_worth_more(path, result)]
+    for path in (path for path in settings.out_paths if path not in kept):
         try:
             reports.write(result, path)
         except UsageError as error:
@@ -50,14 +56,23 @@ def run(settings: Settings, *, resume: bool, verbose: bool, logs: bool) -> int:
         output.print_run(result, settings.format, verbose)
     if too_slow or settings.format != "table":
         errors.print(terminal.text(summary.closing_line(result)))
+    for path in kept:
+        errors.print(terminal.text(f"{path} is from an earlier run, and was left as it was."), soft_wrap=True)
     if interrupted:
         errors.print("Interrupted." + " Add --resume to continue." * bool(settings.out_paths))
         return interrupted
-    _report_stale(settings, result)
+    _print_notes(audit, result)
     decision = audit.decision()
-    for cause in filter(None, [*trouble, decision.cause]):
-        errors.print(terminal.text(f"error: {cause}"), soft_wrap=True)
+    output.print_errors([*trouble, decision.cause])
     return decision.code or 2 * bool(trouble)
+
+
+def _is_worth_more(path: Path, unfinished: Run) -> bool:
+    """Whether a file may hold a whole run's results. The journal has those of this one."""
+    if path.suffix.lower() == ".json" and unfinished.results:
+        with suppress(UsageError):
+            return json.read(path).complete
+    return path.exists()
 
 
 def _sweep(audit: Audit, journal: Journal, earlier: list[Result]) -> None:
@@ -72,6 +87,8 @@ def _sweep(audit: Audit, journal: Journal, earlier: list[Result]) -> None:
             journal.start(reused)
             if earlier:
                 console.print(f"Resuming: {len(reused):,} of {len(audit.cases):,} cases are done.")
+            if changed := len({result.id for result in earlier} & {case.id for case in audit.cases}) - len(reused):
+                console.print(f"{changed:,} run again, since their code, settings or versions have changed.")
             progress.update(bar, description="Auditing", total=len(audit.cases), completed=len(reused))
 
             def finished(result: Result) -> None:
@@ -83,8 +100,10 @@ def _sweep(audit: Audit, journal: Journal, earlier: list[Result]) -> None:
             audit.explain(runner)
 
 
-def _report_stale(settings: Settings, run: Run) -> None:
+def _print_notes(audit: Audit, run: Run) -> None:
+    entries = audit.settings.known
     # One shard sees too few cases to call an entry stale.
-    for entry in [] if settings.shard else gate.stale(run.results, settings.known):
-        note = f"stale: the known failure of {', '.join(entry.op)} matched no failure: {entry.reason}"
-        output.console(stderr=settings.format != "table").print(terminal.text(note, "yellow"))
+    stale = [] if run.shard or not entries else known.stale(run.results, entries, catalogue.ops())
+    notes = [f"stale: the known failure of {', '.join(each.op)} matched no failure: {each.reason}" for each in stale]
+    for note in [*audit.notes, *notes]:
+        output.console(stderr=audit.settings.format != "table").print(terminal.text(note, "yellow"))

@@ -1,9 +1,10 @@
 """One unit of work. Plain data, so that it can cross a process boundary and be stored."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 OPTIONS = ("outputs", "rtol", "baseline", "within")  # where a case sets one, it takes the place of the definition's
+TIMEOUT = 300.0  # seconds, by default
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,9 @@ class Case:
     baseline: str | None = None
     within: float | None = None
     allow: tuple[str, ...] = ()  # beside what the definition allows
+    timeout: float = TIMEOUT
+    stamp: str = ""  # a digest of the code, versions and settings that the result depends on
 
     @property
     def id(self) -> str:
         return f"{self.op}/{self.dtype}/{self.mode}/{self.execution}/{self.seed}/{self.number}"
-
-    @property
-    def on_any_gpu(self) -> "Case":
-        """The case as it was planned, before a worker gave it its own GPU."""
-        return replace(self, device="gpu") if self.device.startswith("gpu") else self

@@ -17,6 +17,11 @@ SITUATIONS = (
     *("frozen-input", "unused-output", "accumulation", "output-changed", "checkpoint", "autocast"),
     *("upstream-scale", "sparse-upstream"),
 )
+PATTERNS = (
+    *("factor", "sign", "zero", "missing", "nan", "conjugate", "transpose", "detached", "tail", "nonlinear"),
+    *("approximate", "sums", "precision"),
+    *SITUATIONS,
+)
 WARNINGS = ("lost-digits", "nan-at-kink", "constant")
 
 _VALID = {"dtype": DTYPES, "mode": MODES, "execution": EXECUTIONS, "backend": BACKENDS}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any
 
 from gradaudit.model import names
@@ -33,9 +34,15 @@ class Options:
 def selectors(given: Selector | Iterable[Selector]) -> tuple[Selector, ...]:
     items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     words = [word for item in items for word in (names.split([item]) if isinstance(item, str) else [item])]
+    words = [int(word) if is_position(word) else word for word in words]
     if not words or not all(type(word) in (int, str) for word in words):
         raise UsageError(f"outputs takes the positions or names of one or more outputs, not {given!r}")
     return tuple(words)
+
+
+def is_position(item: Any) -> bool:
+    """Python's or numpy's integer."""
+    return isinstance(item, Integral) and not isinstance(item, bool)
 
 
 def allowed(given: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -51,12 +58,12 @@ def allowed(given: str | Iterable[str] | None) -> tuple[str, ...]:
 
 
 def share(rtol: float) -> float:
-    if not (isinstance(rtol, int | float) and 0 <= rtol < 1):
+    if not (isinstance(rtol, Real) and 0 <= rtol < 1):
         raise UsageError(f"rtol must be at least 0 and below 1, not {rtol!r}")
-    return rtol
+    return float(rtol)
 
 
 def factor(within: float) -> float:
-    if not (isinstance(within, int | float) and 0 < within < math.inf):
+    if not (isinstance(within, Real) and 0 < within < math.inf):
         raise UsageError(f"within must be a positive number, not {within!r}")
-    return within
+    return float(within)

@@ -65,7 +65,17 @@ def distinct(found: Iterable[Found]) -> list[Any]:
 
 
 def parameter_names(fn: Callable[..., Any], count: int) -> list[str]:
-    """What `fn` calls its first positional arguments."""
+    """What `fn` calls its first positional arguments. For a torch Function's `apply`, what its `forward` does."""
+    owner = getattr(fn, "__self__", None)
+    if not (isinstance(owner, type) and fn.__name__ == "apply" and hasattr(owner, "setup_context")):
+        return signature_names(fn, count)
+    forward = owner.forward  # type: ignore[attr-defined]
+    takes_context = owner.setup_context.__module__ == "torch.autograd.function"
+    return signature_names(functools.partial(forward, None) if takes_context else forward, count)
+
+
+def signature_names(fn: Callable[..., Any], count: int) -> list[str]:
+    """The names in `fn`'s own signature, and x, or x0, x1 and so on, for those that it lacks."""
     for method in ("call", "forward"):  # of a Keras layer, of a torch module
         fn = getattr(fn, method, fn)
     try:

@@ -39,7 +39,7 @@ class Entry:
 
 @dataclass
 class HeatMap:
-    """The compared numbers around the worst entry. None marks one that was not judged."""
+    """Compared numbers: those around the worst entry, or one for each tile of a large tensor. None: not judged."""
 
     rows: str
     columns: str
@@ -47,6 +47,18 @@ class HeatMap:
     theoretical: list[list[float | None]]
     numerical: list[list[float | None]]
     tolerance: float
+    spans: list[int] | None = None  # for tiles, the rows and columns of the whole tensor
+    wrong: list[list[bool]] | None = None  # where this is absent, whatever is off by more than the tolerance
+
+
+@dataclass
+class Fault:
+    """One thing that is wrong in a case: an input's gradient, or the op in a situation."""
+
+    input: str  # empty if no input is to blame, as for a crash
+    patterns: list[str]
+    reason: str
+    known: bool = False
 
 
 @dataclass
@@ -59,6 +71,7 @@ class Diagnosis:
     heat_map: HeatMap | None = None
     smallest: dict[str, Any] | None = None  # the simplest draws that still fail
     condition: str | None = None  # what separates the sweep's failing cases from its passing ones
+    faults: list[Fault] = field(default_factory=list)  # all of the case's; the fields above are of the first
 
 
 @dataclass
@@ -124,12 +137,36 @@ class Result:
         """What the cases in one row of a summary share."""
         return self.op, self.dtype, self.mode, self.execution
 
+    def __str__(self) -> str:
+        from gradaudit.model.prose import overview  # late, because it imports this module
+
+        return overview(self)
+
     def label(self, case: Case) -> "Result":
         """Mark this as the result of `case`."""
         self.id, self.op, self.backend, self.dtype = case.id, case.op, case.backend, case.dtype
         self.mode, self.execution, self.seed, self.case = case.mode, case.execution, case.seed, case
         self.device = self.device or case.device
         return self
+
+
+def is_derivative(mode: str) -> bool:
+    return mode not in ("value", "rejects")
+
+
+def pins_of(result: Result) -> dict[str, Any]:
+    """The pins that the case used. One with no stamp lists the whole sweep's, and some may be another op's."""
+    pins = result.case.pins if result.case else {}
+    is_exact = (result.case and result.case.stamp) or not result.shapes
+    return {name: value for name, value in pins.items() if is_exact or name in result.draws or name in result.shapes}
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What the shards of one sweep share."""
+
+    id: str
+    cases: int
 
 
 @dataclass
@@ -140,3 +177,12 @@ class Run:
     settings: dict[str, Any]
     results: list[Result]
     complete: bool = True
+    sweep: Sweep | None = None
+
+    @property
+    def shard(self) -> tuple[int, int] | None:
+        """Its number and how many there are, if it is one of several."""
+        match self.settings.get("shard"):
+            case (int(index), int(count)) if count > 1:
+                return index, count
+        return None

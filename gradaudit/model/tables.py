@@ -34,6 +34,17 @@ Words = Annotated[tuple[str, ...], BeforeValidator(as_tuple)]
 
 
 def read(path: Path, model: type[T]) -> T:
+    data = section(path)
+    if data is None:
+        raise UsageError(f"{path} has no [tool.gradaudit] table")
+    try:
+        return model.model_validate(data, strict=True)
+    except ValidationError as invalid:
+        raise UsageError("{}: {}: {}".format(path, *mistake(model, invalid))) from None
+
+
+def section(path: Path) -> dict[str, Any] | None:
+    """The part of a file that is ours."""
     try:
         data = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
@@ -42,12 +53,13 @@ def read(path: Path, model: type[T]) -> T:
         raise UsageError(f"{path}: not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"{path}: {error}") from None
-    if path.name == "pyproject.toml":
-        data = data.get("tool", {}).get("gradaudit", {})
-    try:
-        return model.model_validate(data, strict=True)
-    except ValidationError as invalid:
-        raise UsageError("{}: {}: {}".format(path, *mistake(model, invalid))) from None
+    if path.name.lower() != "pyproject.toml":
+        return data
+    tools = data.get("tool")
+    ours = tools.get("gradaudit") if isinstance(tools, dict) else None
+    if not isinstance(ours, dict | None):
+        raise UsageError(f"{path}: tool.gradaudit must be a table, not {ours!r}")
+    return ours
 
 
 def mistake(model: type[Table], invalid: ValidationError) -> tuple[str, str]:

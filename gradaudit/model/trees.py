@@ -2,10 +2,19 @@
 
 import copy
 import dataclasses
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from enum import Enum
 from typing import Any
 
+import numpy as np
+
 Rebuild = Callable[[list[Any]], Any]
+
+
+def is_remark(output: Any) -> bool:
+    """Whether an output is something beside the numbers, such as a name. Any other object may hide a tensor."""
+    return output is None or isinstance(output, str | bytes | Enum | type | np.dtype)
 
 
 def flatten(tree: Any) -> tuple[list[tuple[str, Any]], Rebuild]:
@@ -16,9 +25,15 @@ def flatten(tree: Any) -> tuple[list[tuple[str, Any]], Rebuild]:
 def with_dataclasses(
     outer: Callable[[Any], tuple[list[tuple[str, Any]], Rebuild]], is_tensor: Callable[[Any], bool], tree: Any
 ) -> tuple[list[tuple[str, Any]], Rebuild]:
-    """As `outer(tree)`, but a dataclass that holds a tensor is opened too. Any other is a setting."""
+    """As `outer(tree)`, but a dataclass that holds a tensor is opened too. Any other is a setting.
+
+    So is a mapping of a class that `outer` does not know.
+    """
 
     def opened(leaf: Any) -> tuple[list[tuple[str, Any]], Rebuild]:
+        if isinstance(leaf, Mapping):
+            named, rebuild = flatten(leaf)
+            return _joined([(path, *with_dataclasses(outer, is_tensor, item)) for path, item in named], rebuild)
         is_instance = dataclasses.is_dataclass(leaf) and not isinstance(leaf, type) and not is_tensor(leaf)
         keys = [field.name for field in dataclasses.fields(leaf) if hasattr(leaf, field.name)] if is_instance else []
         parts = [(f".{key}", *with_dataclasses(outer, is_tensor, getattr(leaf, key))) for key in keys]
@@ -60,8 +75,25 @@ def _leaves(tree: Any, path: str) -> Iterator[tuple[str, Any]]:
 def _rebuild(tree: Any, leaves: Iterator[Any]) -> Any:
     if isinstance(tree, Mapping):
         built = {key: _rebuild(tree[key], leaves) for key in sorted(tree, key=str)}
-        return {key: built[key] for key in tree}
+        return _like(tree, {key: built[key] for key in tree})
     if isinstance(tree, list | tuple):
         items = [_rebuild(item, leaves) for item in tree]
         return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
     return next(leaves)
+
+
+def _like(mapping: Mapping[Any, Any], items: dict[Any, Any]) -> Any:
+    """A subclass of dict stays one, since the function may use its attributes."""
+    if type(mapping) is dict or not isinstance(mapping, dict):
+        return items
+    # Not by its constructor, which may take anything, nor by its own __setitem__, which may refuse.
+    base: Any = next(kind for kind in (OrderedDict, defaultdict, dict) if isinstance(mapping, kind))
+    twin = base.__new__(type(mapping))
+    for key, item in items.items():
+        base.__setitem__(twin, key, item)
+    if isinstance(mapping, defaultdict):
+        twin.default_factory = mapping.default_factory
+    if type(mapping).__dictoffset__:
+        own = vars(mapping)
+        vars(twin).update(own | {key: items[key] for key in own if key in items and own[key] is mapping[key]})
+    return twin

@@ -1,15 +1,15 @@
 """The random choices that a sampler makes: seeded by name, recorded, and open to pinning."""
 
-import ast
 import builtins
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 
-from gradaudit.model import dtypes, names
+from gradaudit.model import dtypes, names, pins
 from gradaudit.model.arguments import Tensor
 from gradaudit.model.errors import UsageError, unknown
 from gradaudit.model.seeds import stable_seed
@@ -77,15 +77,14 @@ class Draw:
         """One of `options`. Put the simplest first: failures shrink towards it."""
         if not len(options):
             raise UsageError(f"draw '{name}' has no options")
-        labels = [_label(option) for option in options]
+        labels = _labels(options)
         if not self._claim(name):
-            position = Int(self.rng(name).integers(len(options)))
-            if name in self._ledger.wishes and self._ledger.wishes[name] in labels:
-                position = labels.index(self._ledger.wishes[name])
-        elif matches := [i for i, label in enumerate(labels) if _spelling(label) == _spelling(self._pins[name])]:
+            wished = _exactly(self._ledger.wishes[name], labels) if name in self._ledger.wishes else []
+            position = wished[0] if wished else Int(self.rng(name).integers(len(options)))
+        elif matches := _meant_by(self._pins[name], labels):
             position = matches[0]
         else:
-            value = _literal(self._pins[name])
+            value = pins.literal(self._pins[name])
             if type(value) is str or type(value) not in map(type, options):
                 raise unknown(f"value of '{name}':", str(self._pins[name]), map(str, labels))
             self._record(name, _label(value), labels)
@@ -153,7 +152,7 @@ class Draw:
         return name in self._pins
 
     def _pinned(self, name: str, kind: Any, wording: str) -> Any:
-        value = _literal(self._pins[name])
+        value = pins.literal(self._pins[name])
         if isinstance(value, bool) or not isinstance(value, kind):
             raise UsageError(f"'{name}' takes {wording}, not '{self._pins[name]}'")
         return value
@@ -179,7 +178,7 @@ class Draw:
     def _tensor(self, name: str, values: np.ndarray, wrt: bool, dtype: str | None, symmetric: bool) -> Tensor:
         if self._claim(name):
             try:
-                values = np.broadcast_to(np.asarray(_literal(self._pins[name]), values.dtype), values.shape).copy()
+                values = np.broadcast_to(np.asarray(pins.literal(self._pins[name]), values.dtype), values.shape).copy()
             except (TypeError, ValueError):
                 raise UsageError(f"'{name}' takes a number or numbers that fit the shape {values.shape}") from None
         actual = self._dtype_of(dtype)
@@ -242,18 +241,38 @@ def _label(option: Any) -> Any:
         return str(option)
     if option is None or isinstance(option, bool | int | float | str):
         return option
-    return getattr(option, "__name__", str(option))
+    # An address is another in each process.
+    return getattr(option, "__name__", None) or re.sub(r" at 0x[0-9a-fA-F]+", "", str(option))
+
+
+def _labels(options: Sequence[Any]) -> list[Any]:
+    """Different options with one label, such as two lambdas, are told apart by a number."""
+    labels, seen = [], dict[str, list[Any]]()
+    for option in options:
+        label = _label(option)
+        alike = seen.setdefault(repr(label), [])
+        if not any(_is_same(option, other) for other in alike):
+            alike.append(option)
+        rank = next(rank for rank, other in enumerate(alike, 1) if _is_same(option, other))
+        labels.append(label if rank == 1 else f"{label}#{rank}")
+    return labels
+
+
+def _is_same(option: Any, other: Any) -> bool:
+    is_plain = isinstance(option, int | float | str | list | tuple | np.generic)
+    return option is other or (is_plain and repr(option) == repr(other))
+
+
+def _exactly(value: Any, labels: list[Any]) -> list[int]:
+    """By their text, since 0, 0.0 and False are equal."""
+    return [i for i, label in enumerate(labels) if repr(label) == repr(_label(value))]
+
+
+def _meant_by(pin: Any, labels: list[Any]) -> list[int]:
+    """Letter case, spaces and brackets count only where they tell options apart."""
+    loosely = [i for i, label in enumerate(labels) if _spelling(label) == _spelling(pin)]
+    return _exactly(pins.literal(pin), labels) or loosely
 
 
 def _spelling(value: Any) -> str:
     return "".join(str(value).lower().split()).strip("[]()'\",")
-
-
-def _literal(value: Any) -> Any:
-    """A pin from the command line is text; one from a file already has its type."""
-    if not isinstance(value, str):
-        return value
-    try:
-        return ast.literal_eval(value.strip())
-    except (ValueError, SyntaxError):
-        return value.strip()

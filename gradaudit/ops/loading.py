@@ -5,6 +5,8 @@ import importlib.machinery
 import importlib.util
 import sys
 from collections.abc import Callable
+from contextlib import chdir
+from dataclasses import replace
 from functools import cache, reduce
 from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
@@ -67,11 +69,13 @@ def plugins() -> EntryPoints:
 @cache
 def installed() -> dict[str, Op]:
     """The ops that packages add. An entry point names an op, or a module that defines some."""
-    ops: dict[str, Op] = {}
+    places = []
     for point in plugins():
         loaded = _as_users_code(f"the entry point '{point.name}'", point.load)
-        ops |= {loaded.name: loaded} if isinstance(loaded, Op) else catalogue.collect(loaded)
-    return ops
+        places += [
+            (point.value, op) for op in ([loaded] if isinstance(loaded, Op) else catalogue.collect(loaded).values())
+        ]
+    return catalogue.by_name(places, ", which are entry points")
 
 
 def resolve(target: Any) -> Any:
@@ -113,10 +117,14 @@ def _from_shapes(source: Source, name: str, target: Callable[..., Any]) -> Op:
         raise UsageError(
             f"'{source.spec}' has no definition, so it needs one --shape for each input, as in --shape 4,8"
         )
-    inputs = list(zip(reach.parameter_names(target, len(source.shapes)), source.shapes, strict=True))
+    # Stored cases were drawn under the names in the signature, which `Function.apply` hides.
+    count = len(source.shapes)
+    inputs = list(
+        zip(reach.signature_names(target, count), reach.parameter_names(target, count), source.shapes, strict=True)
+    )
 
     def sampler(draw: Draw) -> Args:
-        return Args(*(draw.tensor(name, shape) for name, shape in inputs))
+        return Args(*(replace(draw.tensor(key, shape), name=name) for key, name, shape in inputs))
 
     return Op(name, target, sampler, dtypes=names.REAL_DTYPES, backend=source.backend)
 
@@ -172,7 +180,8 @@ def _add_to_path(folder: Path) -> None:
 
 def _as_users_code(what: str, run: Callable[[], Any]) -> Any:
     try:
-        return run()
+        with chdir(Path.cwd()):  # other files are named relative to it
+            return run()
     except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and (framework := backends.of_module(error.name or "")):
             backends.require(framework)

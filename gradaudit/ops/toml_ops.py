@@ -63,6 +63,11 @@ def definitions(path: Path) -> dict[str, Op]:
     return {name: _definition(path, name, entry) for name, entry in tables.read(path, File).ops.items()}
 
 
+def table_of(path: Path, name: str) -> str:
+    """One definition as text that changes when it does."""
+    return repr(tables.read(path, File).ops[name])
+
+
 def _definition(path: Path, name: str, entry: _Op) -> Op:
     ranges: dict[str, Any] = {f"dims.{key}": bounds for key, bounds in entry.dims.items()}
     ranges |= {f"inputs.{key}.range": item.range for key, item in entry.inputs.items()}

@@ -5,25 +5,32 @@ from typing import Any
 
 from jinja2 import Environment
 
+from gradaudit.model import prose
+from gradaudit.model.faults import faults_of
 from gradaudit.model.result import Result, Run
-from gradaudit.reports import summary
+from gradaudit.reports import faults, summary
 from gradaudit.reports.json import plain
 
 _MAX_HEAT_MAPS = 2000  # about 10 kB each
+_SCRIPTS = ("data.js", "plot.js", "maps.js", "page.js")
 
 
 def render(run: Run) -> str:
     failures = [*summary.problems(run.results), *(result for result in run.results if result.known)]
     pictured = {id(result) for result in failures[:_MAX_HEAT_MAPS]}
+    groups = faults.grouped(run.results)
+    numbers = {id(result): number for number, group in enumerate(groups, 1) for result in group.results}
     assets = files("gradaudit.reports") / "page"
     template = Environment(autoescape=True).from_string((assets / "page.html").read_text(encoding="utf-8"))
     return template.render(
         closing_line=summary.closing_line(run),
+        standings=faults.standings(run.results),
+        faults=groups,
         warnings=summary.warnings(run.results),
         environment=_flattened(run.environment),
-        results=[_record(result, id(result) in pictured) for result in run.results],
+        results=[_record(result, id(result) in pictured, numbers.get(id(result), 0)) for result in run.results],
         style=(assets / "page.css").read_text(encoding="utf-8"),
-        script=(assets / "page.js").read_text(encoding="utf-8"),
+        script="".join((assets / name).read_text(encoding="utf-8") for name in _SCRIPTS),
     )
 
 
@@ -36,18 +43,21 @@ def _flattened(environment: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _record(result: Result, pictured: bool) -> list[Any]:
-    """Positional, to keep the page small. page.js names the positions."""
-    notes = [*summary.findings(result), ("known", result.known), ("oracle", result.oracle)]
+def _record(result: Result, pictured: bool, fault: int) -> list[Any]:
+    """Positional, to keep the page small. data.js names the positions."""
+    notes = [*prose.findings(result), ("known", result.known), ("oracle", result.oracle)]
     diagnosis = result.diagnosis
+    heat = diagnosis.heat_map if diagnosis and pictured else None
     for entry in diagnosis.entries if diagnosis else []:
         notes.append(("entry", "{}: {}, should be {}".format(entry.location, *entry.formatted_values())))
     return plain(
         [
-            *(result.id, result.op, result.dtype, result.mode, result.execution, summary.status(result)),
+            *(result.id, result.op, result.dtype, result.mode, result.execution, prose.status(result)),
             *(result.max_error, result.tolerance, result.reason),
             [note for note in notes if note[1]],
-            summary.replay_line(result),
-            diagnosis.heat_map if diagnosis and pictured else None,
+            prose.replay_line(result),
+            heat and vars(heat) | {"axes": prose.map_axes(heat)},
+            " ".join(dict.fromkeys(name for each in faults_of(result) for name in each.patterns)),
+            fault,
         ]
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 from gradaudit.model.errors import UsageError
 from gradaudit.model.result import Result
 from gradaudit.reports import json as stored
-from gradaudit.reports import write_atomically
+from gradaudit.reports.files import beside, write_atomically
 
 
 class Journal:
@@ -17,7 +17,7 @@ class Journal:
     def __init__(self, outputs: Sequence[Path]) -> None:
         self._stored = [path for path in outputs if path.suffix.lower() == ".json"]
         first = [*self._stored, *outputs][:1]
-        self._path = first[0].with_name(f"{first[0].name}.partial") if first else None
+        self._path = beside(first[0], "{}.partial") if first else None
 
     def earlier(self) -> list[Result]:
         if self._path is None:

@@ -13,7 +13,7 @@ SCHEMA_VERSION = 1
 
 
 def render(run: Run) -> str:
-    head = {"schema_version": SCHEMA_VERSION, "complete": run.complete}
+    head = {"schema_version": SCHEMA_VERSION, "complete": run.complete, "sweep": plain(run.sweep)}
     head |= {"environment": plain(run.environment), "settings": plain(run.settings)}
     # A line for each result keeps a large file quick to write and easy to grep.
     results = ",\n".join(f"    {line(result)}" for result in run.results)

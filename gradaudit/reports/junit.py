@@ -4,8 +4,8 @@ import io
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
+from gradaudit.model import prose
 from gradaudit.model.result import FINDINGS, Result, Run
-from gradaudit.reports import summary
 
 
 def render(run: Run) -> str:
@@ -14,11 +14,11 @@ def render(run: Run) -> str:
         by_op.setdefault(result.op, []).append(_case(result, bool(run.settings.get("strict"))))
     if not run.complete:
         unfinished = TestCase("the sweep is complete", "gradaudit")
-        unfinished.result = [Error("the sweep was interrupted, so results are missing")]
+        unfinished.result = [Error("results are missing: the sweep was interrupted, or lacks a shard")]
         by_op.setdefault("gradaudit", []).append(unfinished)
     document = JUnitXml("gradaudit")
     for op, cases in by_op.items():
-        suite = TestSuite(summary.printable(op))
+        suite = TestSuite(prose.printable(op))
         suite.add_testcases(cases)
         document.append(suite)
     document.update_statistics()
@@ -28,13 +28,13 @@ def render(run: Run) -> str:
 
 
 def _case(result: Result, strict: bool) -> TestCase:
-    case = TestCase(summary.printable(result.id), summary.printable(result.op), result.seconds)
+    case = TestCase(prose.printable(result.id), prose.printable(result.op), result.seconds)
     if result.verdict != "pass":
         gates = not result.known and (strict or result.verdict in FINDINGS)
         kind = Error if result.verdict == "error" else Failure if gates else Skipped
-        outcome = kind(summary.printable(result.known or result.reason), summary.status(result))
-        outcome.text = summary.details(result)
+        outcome = kind(prose.printable(result.known or result.reason), prose.status(result))
+        outcome.text = prose.details(result)
         case.result = [outcome]
     elif result.warnings:
-        case.system_out = summary.details(result)
+        case.system_out = prose.details(result)
     return case

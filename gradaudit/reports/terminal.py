@@ -10,31 +10,26 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from gradaudit.model import prose
 from gradaudit.model.result import HeatMap, Result, Run
-from gradaudit.reports import summary
+from gradaudit.reports import faults, summary
 
 _STYLES = {"pass": "green", "known": "cyan", "inconclusive": "yellow", "unsupported": "dim"}
-_DETAILED = 8  # failures with a whole diagnosis
-_LISTED = 40  # further ones with a line each
+_HEADINGS = {"Verified": "green", "Known to be wrong": "cyan", "No gradient checked": "yellow"}
+_ROWS = 150  # a longer table is cut down to its rows with a problem
+_DETAILED = 8  # faults with a whole diagnosis
+_LISTED = 40  # further ones in brief; also the ops under a heading, and the rows of a table that is cut down
 _NOTES = 8
 
 
 def show(console: Console, run: Run, verbose: bool = False) -> None:
+    for heading, ops in faults.standings(run.results).items():
+        names = text(faults.listed(ops, None if verbose else _LISTED))
+        console.print(Text.assemble((f"{heading}: ", f"bold {_HEADINGS.get(heading, 'red')}"), names))
     if run.results:
-        console.print(_by_case(run.results) if verbose else _by_group(run.results))
-    problems = summary.problems(run.results)
-    firsts = list({(result.op, result.mode): result for result in reversed(problems)}.values())
-    detailed = [result for result in problems if any(result is first for first in firsts)][:_DETAILED]
-    for result in detailed:
-        show_result(console, result)
-    rest = [result for result in problems if not any(result is shown for shown in detailed)]
-    if rest:
         console.print()
-    for result in rest if verbose else rest[:_LISTED]:
-        console.print(Text.assemble(_verdict(result), " ", text(result.id, "bold")))
-        console.print(_indented(text(result.reason)))
-    if len(rest) > _LISTED and not verbose:
-        console.print(f"... and {len(rest) - _LISTED:,} more; -v lists them all")
+        _show_table(console, run.results, verbose)
+    _show_faults(console, faults.grouped(run.results), verbose)
     console.print()
     for note in _notes(run.results, verbose):
         console.print(note)
@@ -46,13 +41,35 @@ def show(console: Console, run: Run, verbose: bool = False) -> None:
     console.print(text(summary.closing_line(run), "bold"))
 
 
+def _show_table(console: Console, results: Sequence[Result], verbose: bool) -> None:
+    rows = summary.rows(results)
+    shown = rows if verbose or len(rows) <= _ROWS else [r for r in rows if summary.problems(r.results)][:_LISTED]
+    if shown:
+        console.print(_by_case(shown) if verbose else _by_group(shown))
+    if hidden := len(rows) - len(shown):
+        console.print(f"{hidden:,} rows are not shown; -v, --format csv and --out report.html have them all.")
+
+
+def _show_faults(console: Console, groups: Sequence[faults.Group], verbose: bool) -> None:
+    shown = groups if verbose else groups[: _DETAILED + _LISTED]
+    for number, group in enumerate(shown, 1):
+        console.print()
+        console.print(Text.assemble((f"Fault {number} of {len(groups)}: ", "bold red"), text(group.title, "bold")))
+        console.print(text(group.extent, "dim"))
+        if is_detailed := verbose or number <= _DETAILED:
+            show_result(console, group.results[0])
+        for result in group.results[1:] if verbose else [] if is_detailed else group.results[:1]:
+            console.print(Text.assemble(_verdict(result), " ", text(result.id, "bold")))
+            console.print(_indented(text(result.reason)))
+    if len(groups) > len(shown):
+        console.print(f"... and {len(groups) - len(shown):,} more faults; -v lists them all")
+
+
 def show_result(console: Console, result: Result, reasons: Iterable[tuple[str, str]] = ()) -> None:
-    console.print()
     console.print(Text.assemble(_verdict(result), " ", text(result.id, "bold")))
-    lines = summary.findings(result)
+    lines = prose.findings(result)
     if result.oracle:
-        error, tolerance = summary.number(result.max_error), summary.number(result.tolerance)
-        lines.insert(0, ("error", f"{error}, tolerance {tolerance} (oracle: {result.oracle}, method: {result.method})"))
+        lines.insert(0, ("error", prose.error_text(result).removeprefix("error ")))
     diagnosis = result.diagnosis
     for position, entry in enumerate(diagnosis.entries if diagnosis else []):
         lines.append(
@@ -66,7 +83,7 @@ def show_result(console: Console, result: Result, reasons: Iterable[tuple[str, s
     console.print(_indented(grid))
     smallest = diagnosis.smallest if diagnosis and diagnosis.smallest != result.draws else None
     for draws in [None, smallest] if smallest else [None]:
-        if line := summary.replay_line(result, draws):
+        if line := prose.replay_line(result, draws):
             console.print("  Replay the smallest case:" if draws else "  Replay this case:", style="dim")
             console.print(text(f"  {line}"), soft_wrap=True)  # unbroken, so that it can be pasted
 
@@ -81,7 +98,7 @@ def labelled(lines: Iterable[tuple[str, str]]) -> Table:
 
 
 def text(words: str, style: str = "") -> Text:
-    return Text(summary.printable(words), style)
+    return Text(prose.printable(words), style)
 
 
 def table(*headers: str) -> Table:
@@ -97,28 +114,28 @@ def _indented(content: RenderableType) -> Padding:
 
 
 def _verdict(result: Result) -> Text:
-    return Text(summary.status(result).upper(), f"bold {_STYLES.get(summary.status(result), 'red')}")
+    return Text(prose.status(result).upper(), f"bold {_STYLES.get(prose.status(result), 'red')}")
 
 
-def _by_group(results: Sequence[Result]) -> Table:
+def _by_group(rows: Sequence[summary.Row]) -> Table:
     result = table("op", "dtype", "mode", "verdicts", "max error", "tolerance")
-    for row in summary.rows(results):
+    for row in rows:
         counts = [
             Text(f"{count} {name}", _STYLES.get(name, "red")) for name, count in summary.counts(row.results).items()
         ]
-        numbers = map(summary.number, (row.worst.max_error, row.worst.tolerance))
+        numbers = map(prose.number, (row.worst.max_error, row.worst.tolerance))
         result.add_row(text(row.first.op), text(row.first.dtype), text(row.mode), Text(", ").join(counts), *numbers)
     return result
 
 
-def _by_case(results: Sequence[Result]) -> Table:
+def _by_case(rows: Sequence[summary.Row]) -> Table:
     result = table("case", "shapes and parameters", "verdict", "max error", "tolerance")
-    for row in summary.rows(results):
+    for row in rows:
         result.add_row(text(row.first.op, "bold"), text(f"{row.first.dtype} {row.mode}", "bold"))
         for item in row.results:
-            inputs = f"{summary.shapes_text(item)} {summary.draws_text(item.draws)}"
-            verdict = Text(summary.status(item), _STYLES.get(summary.status(item), "red"))
-            numbers = map(summary.number, (item.max_error, item.tolerance))
+            inputs = f"{prose.shapes_text(item)} {prose.draws_text(item.draws)}"
+            verdict = Text(prose.status(item), _STYLES.get(prose.status(item), "red"))
+            numbers = map(prose.number, (item.max_error, item.tolerance))
             result.add_row(text(item.id.rpartition("/")[2]), text(inputs), verdict, *numbers)
     return result
 
@@ -128,7 +145,7 @@ def _notes(results: Iterable[Result], verbose: bool) -> Iterator[Text]:
     tally: Counter[tuple[str, str]] = Counter()
     reasons: dict[tuple[str, str], str] = {}
     for result in results:
-        if (status := summary.status(result)) in ("known", "inconclusive", "unsupported"):
+        if (status := prose.status(result)) in ("known", "inconclusive", "unsupported"):
             tally[status, result.op] += 1
             reasons.setdefault((status, result.op), result.known or result.reason)
     for (status, op), count in list(tally.items())[: None if verbose else _NOTES]:
@@ -145,15 +162,16 @@ def _heat_map(heat: HeatMap) -> Iterator[Text]:
         for rows in zip(heat.theoretical, heat.numerical, strict=True)
     ]
     largest = max((e for row in errors for e in row if e is not None and math.isfinite(e)), default=0)
-    for row in errors:
-        yield Text(" ").join(_cell(error, heat.tolerance, largest) for error in row)
-    yield text(f"rows: {heat.rows} from {heat.origin[0]}; columns: {heat.columns} from {heat.origin[1]}", "dim")
+    wrong = heat.wrong or [[not (error or 0) <= heat.tolerance for error in row] for row in errors]
+    for row in zip(errors, wrong, strict=True):
+        yield Text(" ").join(_cell(error, is_wrong, largest) for error, is_wrong in zip(*row, strict=True))
+    yield text(prose.map_axes(heat), "dim")
     yield Text(". right   + wrong   # most wrong   ? not judged", "dim")
 
 
-def _cell(error: float | None, tolerance: float, largest: float) -> Text:
+def _cell(error: float | None, is_wrong: bool, largest: float) -> Text:
     if error is None:
         return Text("?", "dim")
-    if error <= tolerance:
+    if not is_wrong:
         return Text(".", "green")
     return Text("+", "yellow") if error < largest / 3 else Text("#", "bold red")

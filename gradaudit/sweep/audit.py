@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from gradaudit.model.case import Case
-from gradaudit.model.result import Diagnosis, Result, Run
-from gradaudit.sweep import execute, gate, plan, runners, selection, shrink
+from gradaudit.model.faults import Key, keys_of
+from gradaudit.model.result import Diagnosis, Result, Run, Sweep
+from gradaudit.sweep import execute, gate, known, plan, runners, selection, shrink
 from gradaudit.sweep.needs import needs
 from gradaudit.sweep.runners.base import SETUP_SECONDS, Lost, Runner
 from gradaudit.sweep.settings import Settings
 from gradaudit.sweep.survey import survey
 
-_MAX_SHRUNK = 8  # failures of different ops or modes
+_MAX_SHRUNK = 8  # faults
 
 
 class Audit:
@@ -20,7 +21,9 @@ class Audit:
         self.settings, self.logs = settings, logs
         self.ops: list[selection.Selected] = []
         self.cases: list[Case] = []
+        self.notes: list[str] = []
         self._environment: dict[str, object] = {}
+        self._sweep: Sweep | None = None
         self._results: dict[str, Result] = {}
         self._start = time.monotonic()
 
@@ -29,14 +32,15 @@ class Audit:
         """Start the workers and plan the cases. Raises UsageError for a sweep that cannot be done."""
         with runners.create(self.settings, needs(self.settings), self.logs) as runner:
             timeout = self.settings.timeout + SETUP_SECONDS
-            self.ops, self._environment = runner.require("loading the ops", survey, self.settings, timeout)
-            self.cases = plan.cases(self.ops, self.settings)
+            found = runner.require("loading the ops", survey, self.settings, timeout)
+            self.cases = plan.cases(found.ops, self.settings, found.stamps)
+            self.ops, self._environment, _, self._sweep, self.notes = found
             yield runner
 
     def reuse(self, earlier: Sequence[Result]) -> list[Result]:
-        """Take over the results of an earlier run that are of exactly this sweep's cases."""
-        planned = {case.id: case for case in self.cases}
-        return [self._keep(r) for r in earlier if r.case and planned.get(r.id) in (r.case, r.case.on_any_gpu)]
+        """Take over the results of an earlier run that are of this sweep's cases, code and versions."""
+        planned = {case.id: case.stamp for case in self.cases}
+        return [self._keep(r) for r in earlier if r.case and planned.get(r.id) == r.case.stamp]
 
     def sweep(self, runner: Runner, finished: Callable[[Result], None]) -> None:
         waiting = [case for case in self.cases if case.id not in self._results]
@@ -44,12 +48,12 @@ class Audit:
             finished(self._keep(self.recover(runner, case, outcome) if isinstance(outcome, Lost) else outcome))
 
     def explain(self, runner: Runner) -> None:
-        """Shrink one failure for each op and mode, and look for the draws that set the failures apart."""
+        """Shrink one failure of each fault, and look for the draws that set the failures apart."""
         results = self.run().results
-        firsts: dict[tuple[str, str], Result] = {}
+        firsts: dict[Key, Result] = {}
         for result in results:
             if result.verdict == "fail" and not result.known and result.mode != "rejects":
-                firsts.setdefault((result.op, result.mode), result)
+                firsts.setdefault(keys_of(result)[0], result)
         chosen = list(firsts.values())[:_MAX_SHRUNK]
         for failure, shrunk in runner.map(shrink.shrink, chosen, self.settings.timeout + SETUP_SECONDS):
             if isinstance(shrunk, Lost):
@@ -71,23 +75,26 @@ class Audit:
     def run(self) -> Run:
         """The results so far, in the order of the plan."""
         results = [self._results[case.id] for case in self.cases if case.id in self._results]
-        settings = self.settings.model_dump(exclude={"known", "out"})
+        settings = self.settings.model_dump(exclude={"known", "out", "first_number", "skips_files"})
         environment = self._environment | {"seconds": round(time.monotonic() - self._start, 2)}
-        return Run(environment, settings, results, complete=bool(self._environment) and len(results) == len(self.cases))
+        is_complete = bool(self._environment) and len(results) == len(self.cases)
+        return Run(environment, settings, results, is_complete, self._sweep)
 
     def decision(self) -> gate.Decision:
-        # One shard may hold only the unsupported cases of an op.
-        named = [op.name for op in self.ops if op.named and not self.settings.shard]
-        return gate.decide(self.run().results, strict=self.settings.strict, named=named)
+        groups, results, strict = plan.groups(self.ops, self.settings), self.run().results, self.settings.strict
+        named = dict.fromkeys(group.op.name for group in groups if group.op.named)
+        if self.settings.shard and self.settings.shard[1] > 1:
+            return gate.of_shard(results, strict, named, {(op.name, *rest) for op, *rest in groups})
+        return gate.decide(results, strict=strict, named=named)
 
     def _keep(self, result: Result) -> Result:
-        gate.mark_known(result, self.settings.known)
+        known.mark(result, self.settings.known)
         self._results[result.id] = result
         return result
 
     def recover(self, runner: Runner, case: Case, lost: Lost) -> Result:
         """A worker that died took the case's draws with it, so another one draws them again."""
         drawn = runner.call(execute.draws, case, self.settings.timeout)
-        result = Result(verdict=lost.verdict) if isinstance(drawn, Lost) else drawn
+        result = Result(verdict=lost.verdict).label(case) if isinstance(drawn, Lost) else drawn
         result.verdict, result.reason, result.seconds = lost.verdict, lost.reason, lost.seconds
-        return result.label(case)
+        return result

@@ -1,11 +1,7 @@
-"""Several stored runs: what changed between two, and the shards of one put together."""
+"""What changed between two stored runs."""
 
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
 
-from gradaudit.model.case import Case
-from gradaudit.model.errors import UsageError
 from gradaudit.model.result import FINDINGS, Result, Run
 
 _GROWTH = 4  # how many times larger an error must get to count
@@ -53,35 +49,3 @@ def _grew(old: Result, new: Result) -> bool:
     if old.max_error is None or new.max_error is None or old.draws != new.draws:
         return False
     return new.max_error > max(_GROWTH * old.max_error, _NOISE * (new.tolerance or 0))
-
-
-def merge(runs: Sequence[Run]) -> Run:
-    """One run from several. It is complete if each is, and no shard is missing."""
-    if len(runs) == 1:
-        return runs[0]
-    results: dict[str, Result] = {}
-    for result in _in_plan_order(runs):
-        first = results.setdefault(result.id, result)
-        if _essence(first) != _essence(result):
-            raise UsageError(f"the files disagree about {result.id}; to compare two runs, use gradaudit diff")
-    shards = [(_sweep(run), shard[0], shard[1]) for run in runs if (shard := run.settings.get("shard"))]
-    whole = all((sweep, index, count) in shards for sweep, _, count in shards for index in range(1, count + 1))
-    complete = whole and all(run.complete for run in runs)
-    return Run(runs[0].environment, runs[0].settings | {"shard": None}, list(results.values()), complete)
-
-
-def _in_plan_order(runs: Sequence[Run]) -> Iterator[Result]:
-    """Shards take the cases in turn, so taking their results in turn gives the order of an unsharded run."""
-    if not all(run.settings.get("shard") for run in runs):
-        return (result for run in runs for result in run.results)
-    ordered = sorted(runs, key=lambda run: run.settings["shard"])
-    return (result for turn in zip_longest(*(run.results for run in ordered)) for result in turn if result)
-
-
-def _essence(result: Result) -> tuple[str, Case | None]:
-    return result.verdict, result.case and result.case.on_any_gpu
-
-
-def _sweep(run: Run) -> list[object]:
-    """The settings that decide which cases there are. A shard of another sweep fills no gap in this one."""
-    return [run.settings.get(name) for name in ("dtypes", "modes", "executions", "cases", "seed", "tags", "large")]

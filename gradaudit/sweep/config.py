@@ -17,12 +17,12 @@ class _File(toml_ops.File):
 
 
 def discover() -> Path | None:
-    """The nearest gradaudit.toml, or pyproject.toml that mentions us, from here upwards."""
+    """The nearest gradaudit.toml, or pyproject.toml with a table for us, from here upwards."""
     for folder in (Path.cwd(), *Path.cwd().parents):
         own, shared = folder / "gradaudit.toml", folder / "pyproject.toml"
         if own.is_file():
             return Path(os.path.relpath(own))
-        if shared.is_file() and b"tool.gradaudit" in shared.read_bytes():
+        if shared.is_file() and b"gradaudit" in shared.read_bytes() and tables.section(shared) is not None:
             return Path(os.path.relpath(shared))
     return None
 
@@ -32,7 +32,7 @@ def settings(path: Path) -> Settings:
     file = tables.read(path, _File)
     toml_ops.definitions(path)  # so that a mistake in them is reported before any work
     listed = [_beside(path, spec) if imports.file_of(spec) else spec for spec in file.run.ops]
-    ops = [spec for spec in listed if spec not in file.ops] + [f"{path}::{name}" for name in file.ops]
+    ops = [spec for spec in listed if spec not in file.ops] + [str(path)] * bool(file.ops)
     out = [_beside(path, str(name)) for name in file.run.out]
     return Settings().updated(**dict(file.run) | {"ops": ops, "out": out, "known": file.known})
 

@@ -67,7 +67,7 @@ def attempt(
         except Exception as error:
             unsupported = backend.is_unsupported(error)
             checked = Checked(Result(verdict="unsupported" if unsupported else "error", reason=describe(error)))
-    result = checked.result.label(case)
+    result = checked.result.label(_as_drawn(case, sample))
     result.params, result.planted = sample.ledger.params, sample.ledger.planted
     result.shapes = result.shapes or sample.shapes
     return checked, sample.ledger
@@ -79,7 +79,13 @@ def draws(case: Case) -> Result:
     sample = sampling.sample(
         op.sampler, case, next(sampling.enlargements(op, case)) if case.large else sampling.pins_of(op, case)
     )
-    return Result(verdict="crash", params=sample.ledger.params, planted=sample.ledger.planted, shapes=sample.shapes)
+    result = Result(verdict="crash", params=sample.ledger.params, planted=sample.ledger.planted, shapes=sample.shapes)
+    return result.label(_as_drawn(case, sample))
+
+
+def _as_drawn(case: Case, sample: sampling.Sample) -> Case:
+    """Without the pins that are another op's, which a replay would refuse."""
+    return replace(case, pins={name: pin for name, pin in case.pins.items() if name in sample.ledger.names})
 
 
 def _broken_sampler(case: Case, error: Exception) -> Checked:

@@ -1,10 +1,10 @@
 """From results to an exit code."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gradaudit.model.result import FINDINGS, Result
-from gradaudit.sweep.known import Known
+from gradaudit.model.result import FINDINGS, Result, Run, is_derivative
 
 
 class Decision(NamedTuple):
@@ -12,30 +12,61 @@ class Decision(NamedTuple):
     cause: str = ""  # why the audit could not be done
 
 
-def mark_known(result: Result, known: Sequence[Known]) -> None:
-    matching = (entry.reason for entry in known if result.verdict in FINDINGS and entry.matches(result))
-    result.known = next(matching, None)
-
-
-def stale(results: Sequence[Result], known: Sequence[Known]) -> list[Known]:
-    """The entries whose cases ran without the failure that they describe."""
-    failures = [result for result in results if result.verdict in FINDINGS]
-    unmatched = [entry for entry in known if not any(map(entry.matches, failures))]
-    return [entry for entry in unmatched if any(map(entry.covers, results))]
-
-
 def decide(results: Sequence[Result], *, strict: bool = False, named: Iterable[str] = ()) -> Decision:
+    """For all of a sweep's results. Each op in `named` must have had something judged."""
+    if (found := _found(results, strict)).code:
+        return found
+    by_op = _by_op(results)
+    for op in named:
+        if not _is_judged(by_op[op]):
+            return Decision(2, f"nothing was judged for '{op}'")
+    if not _is_judged(results):
+        return Decision(
+            2, "no gradient was judged" if any(r.verdict == "pass" for r in results) else "nothing was judged"
+        )
+    return Decision(0)
+
+
+def of_shard(results: Sequence[Result], strict: bool, named: Iterable[str], groups: set[tuple[str, ...]]) -> Decision:
+    """Another shard may judge what this one could not, unless the framework lacks it in each of the sweep's groups."""
+    if (found := _found(results, strict)).code:
+        return found
+    lacking = {result.group for result in results if result.verdict == "unsupported"}
+    lacking -= {result.group for result in results if result.verdict != "unsupported"}
+    hopeful = {group[0] for group in groups - lacking if is_derivative(group[2])}
+    hopeless = {group[0] for group in groups if is_derivative(group[2])} - hopeful
+    if first := next((op for op in named if op in hopeless), None):
+        return Decision(2, f"nothing was judged for '{first}'")
+    return Decision(2, "no gradient was judged") if hopeless and not hopeful else Decision(0)
+
+
+def of_stored(run: Run) -> Decision:
+    """The code that one run of the whole sweep would have had."""
+    if not run.complete:
+        return Decision(2, "the results are incomplete: a shard is missing, unfinished or of another sweep")
+    specs = {str(spec).lower() for spec in run.settings.get("ops") or ()}
+    # An op from a file or a module was named outright. One from the catalogue may have come by a glob or a tag.
+    named = [r.op for r in run.results if r.op.lower() in specs or (r.case and r.case.source.spec != r.op)]
+    return decide(run.results, strict=bool(run.settings.get("strict")), named=dict.fromkeys(named))
+
+
+def _found(results: Sequence[Result], strict: bool) -> Decision:
     unexplained = [result for result in results if not result.known]
     if any(result.verdict in FINDINGS or (strict and result.verdict != "pass") for result in unexplained):
         return Decision(1)
     if broken := [result.op for result in results if result.verdict == "error"]:
         return Decision(2, f"the definition or the forward call of '{broken[0]}' is broken")
-    # A matching forward value does not make up for a gradient that could not be judged.
-    derivatives = [result for result in results if result.mode not in ("value", "rejects")]
-    for op in named:
-        own = [r for r in derivatives if r.op == op] or [r for r in results if r.op == op]
-        if not any(result.verdict == "pass" or result.known for result in own):
-            return Decision(2, f"nothing was judged for '{op}'")
-    if not any(result.verdict == "pass" or result.known for result in results):
-        return Decision(2, "nothing was judged")
     return Decision(0)
+
+
+def _is_judged(results: Sequence[Result]) -> bool:
+    """A matching forward value does not make up for a gradient that could not be judged."""
+    telling = [result for result in results if is_derivative(result.mode)] or results
+    return any(result.verdict == "pass" or result.known for result in telling)
+
+
+def _by_op(results: Iterable[Result]) -> dict[str, list[Result]]:
+    by_op = defaultdict(list)
+    for result in results:
+        by_op[result.op].append(result)
+    return by_op

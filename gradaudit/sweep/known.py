@@ -1,5 +1,6 @@
 """Failures that are understood, and should not gate."""
 
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from math import inf
 from typing import Annotated, Any
@@ -8,8 +9,11 @@ from pydantic import Field, ValidationInfo, field_validator
 
 from gradaudit.model import names
 from gradaudit.model.errors import UsageError, unknown
-from gradaudit.model.result import Result
+from gradaudit.model.faults import faults_of
+from gradaudit.model.result import FINDINGS, Fault, Result
 from gradaudit.model.tables import Table, Words
+
+_NO_PATTERN = "none"
 
 
 class Known(Table):
@@ -21,12 +25,22 @@ class Known(Table):
     mode: Words = ()
     execution: Words = ()
     where: dict[str, Any] = Field(default_factory=dict)  # for each draw a value, a list, or {min, max}
-    message: str = ""  # a piece of the result's reason
+    input: Words = ()  # names or globs of the inputs whose gradients are wrong
+    pattern: Words = ()
+    message: str = ""  # a piece of the fault's reason
 
     @field_validator("dtype", "mode", "execution")
     @classmethod
     def _spelt(cls, words: tuple[str, ...], field: ValidationInfo) -> tuple[str, ...]:
         return words and names.canonical_list(str(field.field_name), words)
+
+    @field_validator("pattern")
+    @classmethod
+    def _named(cls, words: tuple[str, ...]) -> tuple[str, ...]:
+        spelt, valid = [word.lower().replace("_", "-") for word in names.split(words)], (*names.PATTERNS, _NO_PATTERN)
+        if wrong := [word for word in spelt if word not in valid]:
+            raise unknown("pattern", wrong[0], valid)
+        return tuple(spelt)
 
     @field_validator("where")
     @classmethod
@@ -40,16 +54,54 @@ class Known(Table):
         return where
 
     def covers(self, result: Result) -> bool:
-        """Whether the result is of a case that this entry speaks of, whatever its draws and verdict."""
+        """Whether the result is of a case that this entry speaks of, whatever its verdict."""
         fields = ((self.dtype, result.dtype), (self.mode, result.mode), (self.execution, result.execution))
-        return any(fnmatchcase(result.op.lower(), op.lower()) for op in self.op) and all(
-            not allowed or "all" in allowed or value in allowed for allowed, value in fields
+        draws = result.draws
+        return (
+            _is_among(result.op, self.op)
+            and all(not allowed or "all" in allowed or value in allowed for allowed, value in fields)
+            and all(name in draws and _fits(draws[name], wanted) for name, wanted in self.where.items())
         )
 
-    def matches(self, result: Result) -> bool:
-        draws = result.draws
-        fits = all(name in draws and _fits(draws[name], wanted) for name, wanted in self.where.items())
-        return fits and self.message in result.reason and self.covers(result)
+    def explains(self, result: Result, fault: Fault) -> bool:
+        # That float32 passes says nothing of a fault's shape.
+        patterns = fault.patterns + [_NO_PATTERN] * (set(fault.patterns) <= {"precision"})
+        return (
+            self.covers(result)
+            and self.message in fault.reason
+            and (not self.input or _is_among(fault.input, self.input))
+            and (not self.pattern or any(pattern in self.pattern for pattern in patterns))
+        )
+
+    def absent(self, ops: Sequence[str]) -> list[str]:
+        """The entry's names and globs that fit none of these ops."""
+        return [glob for glob in self.op if not any(_is_among(op, [glob]) for op in ops)]
+
+
+def mark(result: Result, known: Sequence[Known]) -> None:
+    """A failure is known only if each of its faults is."""
+    faults = faults_of(result) if result.verdict in FINDINGS else []
+    reasons = [next((entry.reason for entry in known if entry.explains(result, fault)), "") for fault in faults]
+    for fault, reason in zip(faults, reasons, strict=True):
+        fault.known = bool(reason)
+    result.known = "; ".join(dict.fromkeys(reasons)) if reasons and all(reasons) else None
+
+
+def stale(results: Sequence[Result], known: Sequence[Known], other_ops: Iterable[str] = ()) -> list[Known]:
+    """The entries whose cases were judged, and lack the failure that they describe.
+
+    One that also speaks of ops that did not run may still be needed for those.
+    """
+    unrun = set(other_ops) - {result.op for result in results}
+    known = [entry for entry in known if not any(_is_among(op, entry.op) for op in unrun)]
+    failures = [(result, fault) for result in results if result.verdict in FINDINGS for fault in faults_of(result)]
+    unmatched = [entry for entry in known if not any(entry.explains(*failure) for failure in failures)]
+    return [entry for entry in unmatched if any(r.verdict == "pass" and entry.covers(r) for r in results)]
+
+
+def _is_among(name: str, globs: Sequence[str]) -> bool:
+    # A name such as params['w'] is no glob.
+    return any(name == glob or fnmatchcase(name.lower(), glob.lower()) for glob in globs)
 
 
 def _fits(value: Any, wanted: Any) -> bool:

@@ -23,7 +23,7 @@ def needs(settings: Settings) -> imports.Imports:
             scans.append(imports.scan(path) if path else imports.scan_target(spec, [Path.cwd()]))
     frameworks = set().union(*(scan.frameworks for scan in scans))
     # An installed package can add ops, but loading it would import its framework into this process.
-    pool = {} if loading.plugins() else catalogue.ops()
+    pool = [] if loading.plugins() else list(catalogue.ops().values())
     if pool and (settings.tags or not scans or any(map(loading.is_name, settings.ops))):
         built_in = from_catalogue(
             pool, [spec for spec in settings.ops if loading.is_name(spec)], settings, partial=bool(scans)

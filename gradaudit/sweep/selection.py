@@ -21,11 +21,12 @@ class Selected:
     modes: tuple[str, ...]
     tags: tuple[str, ...]
     named: bool  # outright, not through a glob or a tag
+    bundle: str = ""  # the file or module that was named as a whole, if that brought the op in
 
 
 def select(settings: Settings) -> list[Selected]:
     """Runs users' code, to load their definitions."""
-    found: list[tuple[Op, Source, bool]] = []
+    found: list[tuple[Op, Source, bool, str]] = []
     for spec in settings.ops:
         path = imports.file_of(spec)
         if path and "::" not in spec:
@@ -33,42 +34,46 @@ def select(settings: Settings) -> list[Selected]:
                 raise UsageError(
                     f"{path} defines no op; see gradaudit.op, or name a function: {path}::NAME --shape 4,8"
                 )
-            found += [(op, Source(f"{spec}::{name}"), True) for name, op in ops.items()]
+            found += [(op, Source(f"{spec}::{name}"), True, spec) for name, op in ops.items()]
         elif not loading.is_name(spec):
             defined = path and spec.rpartition("::")[2] in loading.in_file(path)
             source = Source(spec) if defined else Source(spec, settings.shapes, settings.backend)
-            found.append((loading.find(source), source, True))
-    if settings.shapes and not any(source.shapes for _, source, _ in found):
+            found.append((loading.find(source), source, True, ""))
+    if settings.shapes and not any(source.shapes for _, source, _, _ in found):
         raise UsageError("--shape is for a function without a definition; to size a defined op, use --set")
     wanted = [spec for spec in settings.ops if loading.is_name(spec)]
     if wanted or not settings.ops:
-        built_in = from_catalogue({**loading.installed(), **catalogue.ops()}, wanted, settings, partial=bool(found))
-        found += [(op, Source(op.name), named) for op, named in built_in]
+        pool = [*loading.installed().values(), *catalogue.ops().values()]
+        for op, named in from_catalogue(pool, wanted, settings, partial=bool(found)):
+            if catalogue.ops().get(op.name, op) is not op:
+                raise UsageError(f"an installed package's op has the name of the built-in '{op.name}'; rename it")
+            found.append((op, Source(op.name), named, ""))
     if settings.tags:
         found = [item for item in found if set(item[0].tags) & set(settings.tags)]
         if not found:
             raise UsageError(f"none of the ops named has the tag {' or '.join(settings.tags)}")
 
     selected: dict[str, Selected] = {}
-    for op, source, named in found:
-        first = selected.setdefault(
-            op.name, Selected(op.name, source, loading.backend_of(op), op.dtypes, op.modes, op.tags, named)
-        )
+    for op, source, named, bundle in found:
+        own = Selected(op.name, source, loading.backend_of(op), op.dtypes, op.modes, op.tags, named, bundle)
+        first = selected.setdefault(op.name, own)
+        if named and not first.named:
+            selected[op.name] = own
         if first.source != source and loading.find(first.source) is not op:
             raise UsageError(f"two ops are named '{op.name}': {first.source.spec} and {source.spec}")
     return list(selected.values())
 
 
-def from_catalogue(pool: dict[str, Op], wanted: list[str], settings: Settings, partial: bool) -> list[tuple[Op, bool]]:
+def from_catalogue(pool: list[Op], wanted: list[str], settings: Settings, partial: bool) -> list[tuple[Op, bool]]:
     """The ops that names, globs and tags pick, and whether each was named outright."""
     tags = settings.tags or (() if settings.ops else ("core",))
     for tag in () if partial else tags:
-        if not any(tag in op.tags for op in pool.values()):
-            raise unknown("tag", tag, {tag for op in pool.values() for tag in op.tags})
-    found = [] if settings.ops else [(op, False) for op in pool.values()]
+        if not any(tag in op.tags for op in pool):
+            raise unknown("tag", tag, {tag for op in pool for tag in op.tags})
+    found = [] if settings.ops else [(op, False) for op in pool]
     for spec in wanted:
-        matches = [op for name, op in pool.items() if fnmatchcase(name.lower(), spec.lower())]
+        matches = [op for op in pool if fnmatchcase(op.name.lower(), spec.lower())]
         if not matches:
-            raise unknown("op", spec, pool)
+            raise unknown("op", spec, [op.name for op in pool])
         found += [(op, op.name.lower() == spec.lower()) for op in matches]
     return [(op, named) for op, named in found if not tags or set(op.tags) & set(tags)]

@@ -7,13 +7,13 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, ValidationError
 
 from gradaudit.model import names, options, tables
-from gradaudit.model.case import OPTIONS, Case
+from gradaudit.model.case import OPTIONS, TIMEOUT, Case
 from gradaudit.model.errors import UsageError, unknown
 from gradaudit.model.tables import Table, Words, spelt
 from gradaudit.sweep.known import Known
 
 _STDOUT_FORMATS = ("table", "csv", "json")
-_PER_CASE = ("device", "seed", "large", "tolerance", "tf32", "allow", *OPTIONS)  # which each case carries
+_PER_CASE = ("device", "seed", "large", "tolerance", "tf32", "allow", "timeout", *OPTIONS)  # which each case carries
 
 
 def _count(name: str, most: int) -> AfterValidator:
@@ -63,7 +63,7 @@ class FileSettings(Table):
     allow: Annotated[Words, AfterValidator(options.allowed)] = ()
     strict: bool = False
     jobs: Annotated[int, _count("jobs", 512)] | None = None
-    timeout: Annotated[float, AfterValidator(_seconds)] = 300.0
+    timeout: Annotated[float, AfterValidator(_seconds)] = TIMEOUT
     scheduler: str | None = None
     out: Words = ()
     format: Annotated[str, AfterValidator(_format)] = "table"
@@ -76,7 +76,13 @@ class Settings(FileSettings):
     backend: Annotated[str, AfterValidator(lambda word: names.canonical("backend", word))] | None = None
     in_process: bool = False
     shard: tuple[int, int] | None = None
+    first_number: int = 0  # of the cases; a replay starts elsewhere
     known: tuple[Known, ...] = ()
+    skips_files: bool = False  # the config lists definitions that this sweep does not load
+
+    @property
+    def numbers(self) -> range:
+        return range(self.first_number, self.first_number + self.cases)
 
     @property
     def out_paths(self) -> list[Path]:
@@ -102,10 +108,10 @@ class Settings(FileSettings):
             raise UsageError(cause if is_worded else f"{key}: {cause}") from None
 
     def of_case(self, case: Case) -> Self:
-        """The settings that plan `case` again. The pins given here go on top of its own."""
+        """The settings that plan `case` again."""
         return self.model_copy(
             update={name: getattr(case, name) for name in _PER_CASE}
             | {"ops": (case.source.spec,), "shapes": case.source.shapes, "backend": case.source.backend}
             | {"dtypes": (case.dtype,), "modes": (case.mode,), "executions": (case.execution,)}
-            | {"set": case.pins | self.set, "allow": options.allowed(case.allow + self.allow)}
+            | {"set": case.pins, "first_number": case.number}
         )

@@ -2,13 +2,16 @@
 
 import os
 import platform
+from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from gradaudit import __version__, backends
 from gradaudit.model.case import Case
 from gradaudit.model.errors import UsageError, describe, unknown
-from gradaudit.ops import imports, loading, sampling
+from gradaudit.model.result import Sweep
+from gradaudit.ops import catalogue, imports, loading, sampling
+from gradaudit.sweep import plan, stamps
 from gradaudit.sweep.selection import Selected, select
 from gradaudit.sweep.settings import Settings
 
@@ -18,6 +21,9 @@ _SAMPLES_FOR_NAMES = 30  # a draw may belong to only some of a sampler's branche
 class Survey(NamedTuple):
     ops: list[Selected]
     environment: dict[str, Any]
+    stamps: dict[str, str]  # for each op
+    sweep: Sweep
+    notes: list[str]  # what the user may not expect of this sweep
 
 
 def survey(settings: Settings) -> Survey:
@@ -41,15 +47,29 @@ def survey(settings: Settings) -> Survey:
         "tf32": settings.tf32,
         **{backend.name: backend.context.environment() for backend in frameworks},
     }
-    return Survey(ops, environment)
+    by_op = {op.name: stamps.of_op(op, settings, environment) for op in ops}
+    return Survey(ops, environment, by_op, stamps.of_sweep(ops, settings, environment), list(_notes(ops, settings)))
+
+
+def _notes(ops: list[Selected], settings: Settings) -> Iterator[str]:
+    yield from (f"left out: {lack}" for op in ops if op.named and (lack := plan.lacking(op, settings)))
+    if not settings.known or settings.skips_files:
+        return
+    files = {path for spec in settings.ops if (path := imports.file_of(spec))}
+    names = [*(op.name for op in ops), *catalogue.ops(), *(name for path in files for name in loading.in_file(path))]
+    for entry in settings.known:
+        for glob in entry.absent(names) and entry.absent([*names, *loading.installed()]):
+            yield f"a known failure names an {unknown('op', glob, names)}"
 
 
 def _check_draws(ops: list[Selected], settings: Settings) -> None:
     names: set[str] = set()
-    for number in range(_SAMPLES_FOR_NAMES):
+    for number in range(settings.first_number, settings.first_number + _SAMPLES_FOR_NAMES):
         for selected in ops:
             op = loading.find(selected.source)
-            case = Case(op.name, selected.source, selected.backend, op.dtypes[0], seed=settings.seed, number=number)
+            dtypes = plan.dtypes(selected, settings) or op.dtypes
+            dtype = dtypes[number % len(dtypes)]
+            case = Case(op.name, selected.source, selected.backend, dtype, seed=settings.seed, number=number)
             try:
                 names |= sampling.sample(op.sampler, case, settings.set).ledger.names
             except Exception as error:

@@ -15,7 +15,7 @@ from gradaudit.checks.situations.table import SITUATIONS, Situation
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Program, or_nan
 from gradaudit.checks.wording import entry_at
-from gradaudit.model.result import Diagnosis, Notice, Result
+from gradaudit.model.result import Diagnosis, Fault, Notice, Result
 from gradaudit.numerics import accuracy
 from gradaudit.numerics.ruling.tolerance import ROUNDINGS, largest
 from gradaudit.numerics.streams import signed
@@ -113,6 +113,8 @@ def _blame(result: Result, judgement: Judgement, failures: list[Found]) -> None:
         shown = "" if finding is first else f"{finding.text}. "
         result.diagnosis.patterns.append(situation.name)
         result.diagnosis.hints.append(f"{situation.name}: {shown}{_advice(situation)}")
+        name = judgement.subject.inputs.slots[finding.spot.evidence.block].name if finding.spot else ""
+        result.diagnosis.faults.append(Fault(name, [situation.name], finding.text))
         if finding.spot:
-            gradient = result.gradients[judgement.subject.inputs.slots[finding.spot.evidence.block].name]
+            gradient = result.gradients[name]
             gradient.verdict, gradient.relative_error = "fail", accuracy.of_ruling(finding.spot.ruling)

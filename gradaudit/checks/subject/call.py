@@ -8,7 +8,7 @@ import numpy as np
 
 from gradaudit.backends.base import Backend
 from gradaudit.backends.capabilities import State, Watched
-from gradaudit.model import dtypes
+from gradaudit.model import dtypes, trees
 from gradaudit.model.arguments import Args, Tensor
 from gradaudit.model.options import Options
 from gradaudit.model.reach import Found, Place
@@ -54,8 +54,10 @@ class Call:
     ) -> "Call":
         tensors, others, place = _find_tensors(backend, args, dtype)
 
-        def warm_up(watch: Callable[[list[Any]], None] = lambda inputs: None) -> list[Any]:
-            values = [backend.tensor(_typed(tensor, tensor.dtype)) for tensor in tensors]
+        def warm_up(
+            watch: Callable[[list[Any]], None] = lambda inputs: None, precision: str | None = None
+        ) -> list[Any]:
+            values = [backend.tensor(_typed(tensor, tensor.dtype_at(precision))) for tensor in tensors]
             watch([value for value, tensor in zip(values, tensors, strict=True) if tensor.wrt])
             positional, keywords = place(values)
             return [leaf for _, leaf in backend.flatten(target(*positional, **keywords))[0] if backend.is_tensor(leaf)]
@@ -157,7 +159,8 @@ class Call:
         """Each output with its name."""
         backend, returned = self.backend, self.invoke(target, values, precision)
         named = [("", returned)] if backend.is_tensor(returned) else backend.flatten(returned)[0]
-        return [(f"y{path}", backend.can.dense(leaf)) for path, leaf in named if leaf is not None]
+        tensors = [(f"y{path}", backend.can.dense(leaf)) for path, leaf in named if not trees.is_remark(leaf)]
+        return [(name, tensor) for name, tensor in tensors if backend.dtype(tensor) != "string"]
 
     def prepare(self) -> None:
         """Before every call, so that all of them draw the same random numbers."""

@@ -30,7 +30,8 @@ def bind_reference(call: Call, subject: Program, keep_integers: bool = False) ->
     with_numpy = _with_numpy(call, subject.inputs)
 
     def values(x: np.ndarray) -> list[Any]:
-        named = [(f"y{path}", leaf) for path, leaf in trees.flatten(with_numpy(reference, x))[0] if leaf is not None]
+        leaves = trees.with_dataclasses(trees.flatten, lambda item: hasattr(item, "shape"), with_numpy(reference, x))[0]
+        named = [(f"y{path}", leaf) for path, leaf in leaves if not trees.is_remark(leaf)]
         # It may return all that the op does, or only the outputs that are judged.
         return [leaf for name, leaf in named if name not in call.left_out or len(named) == len(subject.outputs.slots)]
 

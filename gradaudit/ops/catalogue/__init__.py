@@ -7,6 +7,7 @@ from functools import cache
 from types import ModuleType
 
 from gradaudit.model import names
+from gradaudit.model.errors import UsageError
 from gradaudit.ops.definition import Op
 
 
@@ -27,6 +28,17 @@ def ops() -> dict[str, Op]:
 
 def collect(module: ModuleType) -> dict[str, Op]:
     """The ops among a module's globals, and in its lists."""
-    values = [value for value in vars(module).values() if not isinstance(value, list | tuple)]
-    values += [item for value in vars(module).values() if isinstance(value, list | tuple) for item in value]
-    return {value.name: value for value in values if isinstance(value, Op)}
+    places = [(key, value) for key, value in vars(module).items() if isinstance(value, Op)]
+    lists = [(key, value) for key, value in vars(module).items() if isinstance(value, list | tuple)]
+    places += [(f"{key}[{i}]", item) for key, value in lists for i, item in enumerate(value) if isinstance(item, Op)]
+    return by_name(places, f" in {getattr(module, '__file__', module.__name__)}")
+
+
+def by_name(places: list[tuple[str, Op]], where: str) -> dict[str, Op]:
+    """Ops, each with the place that it was found in. Of two with one name, one would go unaudited."""
+    found: dict[str, tuple[str, Op]] = {}
+    for place, op in places:
+        first_place, first = found.setdefault(op.name, (place, op))
+        if first is not op:
+            raise UsageError(f"two ops are named '{op.name}': {first_place} and {place}{where}; give each a name=")
+    return {name: op for name, (_, op) in found.items()}

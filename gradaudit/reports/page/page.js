@@ -1,104 +1,88 @@
-"use strict";
-const FIELDS = ["id", "op", "dtype", "mode", "execution", "status", "error", "tolerance", "reason", "notes", "replay", "heat"];
-const SEVERITY = ["crash", "timeout", "fail", "error", "known", "inconclusive", "pass", "unsupported"];
-const DOTS = { pass: "#1a7f3777", fail: "#cf222ecc", known: "#0969daaa", inconclusive: "#bf8700aa" };
-const SELECTS = ["status", "dtype", "mode", "execution"];
+// The filters, the matrix and the list. The address holds the whole state, so links, Back and reloading work.
+const SELECTS = ["status", "dtype", "mode", "execution", "pattern"];
+const EXACT = ["status", "dtype", "mode", "execution", "op", "fault", "id"];
+const DTYPES = ["float16", "bfloat16", "float32", "float64", "complex64", "complex128"];
 const PAGE = 100;
-
-const byId = (id) => document.getElementById(id);
-// A matching value must not make an op look verified when its gradient was not.
-const rank = (r) => (r.status === "pass" && ["value", "rejects"].includes(r.mode) ? SEVERITY.length : SEVERITY.indexOf(r.status));
-const results = JSON.parse(byId("data").textContent)
-  .map((record) => Object.fromEntries(FIELDS.map((name, i) => [name, record[i]])))
-  .sort((a, b) => rank(a) - rank(b));
 let shown = [];
-let cell = null; // the op and dtype picked in the matrix
 
-// Children are nodes or strings, and a string always becomes text.
-function element(tag, properties, ...children) {
-  const node = Object.assign(document.createElement(tag), properties);
-  node.append(...children);
-  return node;
+const state = () => new URLSearchParams(location.hash.slice(1));
+const patternsOf = (r) => r.patterns.split(" ").filter(Boolean);
+
+function address(entries) {
+  return `#${new URLSearchParams(Object.entries(entries).filter(([, value]) => value))}`;
 }
 
-// Numbers that JSON cannot hold arrive as strings.
-const numeric = (value) => (typeof value === "string" ? Number(value.replace("inf", "Infinity")) : value);
-const format = (value) => (value === null ? "-" : typeof value === "number" && value ? value.toExponential(1) : String(value));
+// Typing takes one step in the history, and not one for each letter.
+function change(changes, isTyping = false) {
+  const next = address({ ...Object.fromEntries(state()), id: "", ...changes });
+  history[isTyping && history.state?.isTyping ? "replaceState" : "pushState"]({ isTyping }, "", next);
+  refresh();
+}
+
+function matcher(wanted, ignored = []) {
+  const words = (wanted.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
+  const exact = EXACT.filter((name) => wanted.get(name) && !ignored.includes(name)).map((name) => [name, wanted.get(name)]);
+  const pattern = wanted.get("pattern");
+  const searched = (r) => (r.searched ??= [r.id, r.status, r.reason, r.patterns].join(" ").toLowerCase());
+  return (r) =>
+    exact.every(([name, value]) => String(r[name]) === value) &&
+    (!pattern || patternsOf(r).includes(pattern)) &&
+    words.every((word) => searched(r).includes(word));
+}
 
 function refresh() {
-  const words = byId("search").value.trim().toLowerCase();
-  const wanted = SELECTS.map((name) => [name, byId(name).value]).filter(([, value]) => value);
-  const matching = results.filter(
-    (r) => wanted.every(([name, value]) => r[name] === value) && `${r.id} ${r.reason}`.toLowerCase().includes(words),
-  );
-  shown = cell ? matching.filter((r) => r.op === cell.op && r.dtype === cell.dtype) : matching;
-  const picked = cell ? ` (${cell.op}, ${cell.dtype}; click the cell again for all)` : "";
-  byId("count").textContent = `${shown.length} of ${results.length} cases${picked}`;
-  drawMatrix(matching);
-  drawScatter();
+  const wanted = state();
+  if (byId("search").value !== (wanted.get("q") ?? "")) byId("search").value = wanted.get("q") ?? "";
+  for (const name of SELECTS) byId(name).value = wanted.get(name) ?? "";
+  shown = results.filter(matcher(wanted));
+  const picks = [wanted.get("op"), wanted.get("fault") && `fault ${wanted.get("fault")}`, wanted.get("id") && "one case"];
+  byId("count").textContent = [`${shown.length} of ${results.length} cases`, ...picks].filter(Boolean).join(", ");
+  byId("clear").hidden = ![...wanted.values()].some(Boolean);
+  drawMatrix(wanted);
+  drawPlot(wanted.get("id") ? results.filter(matcher(wanted, ["id"])) : shown);
   byId("cases").replaceChildren();
   listMore();
 }
 
-function drawMatrix(matching) {
-  const dtypes = [...new Set(matching.map((r) => r.dtype))].sort();
-  const ops = new Map();
+// For each op and dtype, the worst of all its cases, whatever the filters hide.
+const worstOf = new Map();
+for (const r of results) {
+  if (!worstOf.has(r.op)) worstOf.set(r.op, new Map());
   // Results are in order of severity, so the first for a cell has its worst verdict.
-  for (const r of matching) {
-    if (!ops.has(r.op)) ops.set(r.op, new Map());
-    const worst = ops.get(r.op).get(r.dtype);
-    if (!worst || (rank(worst) === rank(r) && numeric(r.error) > numeric(worst.error))) ops.get(r.op).set(r.dtype, r);
-  }
+  const worst = worstOf.get(r.op).get(r.dtype);
+  if (!worst || (rank(worst) === rank(r) && numeric(r.error) > numeric(worst.error))) worstOf.get(r.op).set(r.dtype, r);
+}
+
+function drawMatrix(wanted) {
+  // Picking a cell leaves the others in view.
+  const matching = results.filter(matcher(wanted, wanted.get("op") ? ["op", "dtype", "id"] : ["id"]));
+  const [ops, present] = ["op", "dtype"].map((name) => new Set(matching.map((r) => r[name])));
+  const dtypes = [...present].sort((a, b) => DTYPES.indexOf(a) - DTYPES.indexOf(b));
+  const focused = document.activeElement.id;
   const body = element("tbody", {});
-  for (const [op, row] of ops) {
-    const cells = dtypes.map((dtype) => element("td", {}, row.has(dtype) ? matrixButton(row.get(dtype)) : ""));
+  for (const [op, row] of worstOf) {
+    if (!ops.has(op)) continue;
+    const cells = dtypes.map((dtype) => element("td", {}, row.has(dtype) ? matrixButton(row.get(dtype), wanted) : ""));
     body.append(element("tr", {}, element("th", {}, op), ...cells));
   }
   const head = element("tr", {}, ...["op", ...dtypes].map((name) => element("th", {}, name)));
   byId("matrix").replaceChildren(element("thead", {}, head), body);
+  byId("matrix").style.setProperty("--columns", Math.min(dtypes.length, 4));
+  if (focused.startsWith("cell ")) byId(focused)?.focus();
 }
 
-function matrixButton(r) {
-  const onclick = () => {
-    cell = cell && cell.op === r.op && cell.dtype === r.dtype ? null : r;
-    refresh();
+function matrixButton(r, wanted) {
+  const isPicked = wanted.get("op") === r.op && wanted.get("dtype") === r.dtype;
+  const verdict = isValueOnly(r) ? "value only" : r.status;
+  const properties = {
+    id: `cell ${r.op} ${r.dtype}`,
+    className: isValueOnly(r) ? "unsupported" : r.status,
+    ariaPressed: String(isPicked),
+    ariaLabel: `${r.op}, ${r.dtype}: ${verdict}, max error ${format(r.error)}`,
+    onclick: () => change(isPicked ? { op: "", dtype: "" } : { op: r.op, dtype: r.dtype }),
   };
-  return element("button", { className: r.status, onclick }, r.error === null ? r.status : `${r.status} ${format(r.error)}`);
-}
-
-function drawScatter() {
-  const canvas = byId("scatter");
-  const pen = canvas.getContext("2d");
-  const [low, high, left, bottom] = [-17, 3, 110, canvas.height - 70];
-  const share = (value) => (Math.min(Math.max(Math.log10(value), low), high) - low) / (high - low);
-  const x = (value) => left + share(value) * (canvas.width - left - 30);
-  const y = (value) => bottom - share(value) * (bottom - 20);
-  const line = (x0, y0, x1, y1, colour) => {
-    pen.strokeStyle = colour;
-    pen.beginPath();
-    pen.moveTo(x0, y0);
-    pen.lineTo(x1, y1);
-    pen.stroke();
-  };
-  pen.reset();
-  Object.assign(pen, { font: "22px system-ui, sans-serif", fillStyle: "#59636e", lineWidth: 2, textAlign: "center" });
-  for (let power = -16; power <= high; power += 4) {
-    line(x(10 ** power), 20, x(10 ** power), bottom, "#eceff2");
-    line(left, y(10 ** power), x(Infinity), y(10 ** power), "#eceff2");
-    pen.fillText(`1e${power}`, x(10 ** power), bottom + 30);
-    pen.fillText(`1e${power}`, left - 40, y(10 ** power) + 8);
-  }
-  line(x(0), y(0), x(Infinity), y(Infinity), "#8c959f");
-  pen.fillText("tolerance", (left + canvas.width) / 2, bottom + 62);
-  pen.rotate(-Math.PI / 2);
-  pen.fillText("max error", -bottom / 2, 20);
-  pen.resetTransform();
-  // Backwards, so that failures are drawn on top.
-  for (const r of [...shown].reverse()) {
-    if (r.error === null || r.tolerance === null || !DOTS[r.status]) continue;
-    pen.fillStyle = DOTS[r.status];
-    pen.fillRect(x(numeric(r.tolerance)) - 4, y(numeric(r.error)) - 4, 8, 8);
-  }
+  const error = r.error === null ? "" : element("span", {}, format(r.error));
+  return element("button", properties, element("small", {}, r.dtype), element("span", {}, verdict), " ", error);
 }
 
 function listMore() {
@@ -106,61 +90,88 @@ function listMore() {
   const start = list.childElementCount;
   shown.slice(start, start + PAGE).forEach((r, i) => {
     const numbers = element("span", { className: "numbers" }, `error ${format(r.error)}, tolerance ${format(r.tolerance)}`);
-    const heading = element("summary", {}, element("span", { className: `badge ${r.status}` }, r.status), r.id, numbers);
-    const item = element("details", {}, heading);
+    const badge = element("span", { className: `badge ${r.status}` }, r.status);
+    const item = element("details", {}, element("summary", {}, badge, element("span", { className: "name" }, r.id), numbers));
     const fill = () => item.childElementCount === 1 && item.append(...explanation(r));
     item.addEventListener("toggle", fill);
-    if (start + i === 0 && r.status !== "pass") {
+    if (start + i === 0 && (r.status !== "pass" || shown.length === 1)) {
       item.open = true;
       fill();
     }
     list.append(item);
   });
+  if (start) list.children[start]?.firstChild.focus();
   byId("more").hidden = list.childElementCount >= shown.length;
 }
 
 function explanation(r) {
-  const notes = [["reason", r.reason], ...r.notes, ["replay", r.replay && element("code", {}, r.replay)]];
+  const link = element("a", { href: address({ id: r.id }) }, "this case alone");
+  const notes = [["reason", r.reason], ...r.notes, ["replay", r.replay && copyable(r.replay)], ["link", link]];
   const pairs = notes.filter(([, value]) => value).flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]);
   return [element("dl", {}, ...pairs), ...(r.heat ? [heatMaps(r.heat)] : [])];
 }
 
-function heatMaps(heat) {
-  const [got, want] = [heat.theoretical, heat.numerical].map((rows) => rows.map((row) => row.map(numeric)));
-  const gap = got.map((row, i) => row.map((value, j) => (value === null ? null : value - want[i][j])));
-  const largest = (...maps) => Math.max(0, ...maps.flat(2).filter(Number.isFinite).map(Math.abs));
-  const legend = `Rows: ${heat.rows} from ${heat.origin[0]}. Columns: ${heat.columns} from ${heat.origin[1]}. ` +
-    "Red is positive, blue negative, grey not judged and black not finite.";
-  return element(
-    "div",
-    { className: "maps" },
-    heatMap("theoretical", got, largest(got, want)),
-    heatMap("numerical", want, largest(got, want)),
-    heatMap("difference", gap, largest(gap)),
-    element("p", { className: "hint" }, legend),
-  );
+function copyable(command) {
+  const code = element("code", {}, command);
+  const button = element("button", { type: "button", className: "copy", ariaLive: "polite" }, "Copy");
+  button.onclick = async () => {
+    getSelection().selectAllChildren(code);
+    try {
+      await navigator.clipboard.writeText(command);
+      button.textContent = "Copied";
+    } catch {
+      button.textContent = "Selected: press Ctrl+C"; // a page that is not served securely has no clipboard
+    }
+  };
+  return element("span", {}, code, " ", button);
 }
 
-function heatMap(title, rows, largest) {
-  const size = Math.min(20, Math.floor(320 / rows[0].length));
-  const canvas = element("canvas", { width: size * rows[0].length, height: size * rows.length });
-  const pen = canvas.getContext("2d");
-  rows.forEach((row, i) =>
-    row.forEach((value, j) => {
-      const shade = `rgb(${value < 0 ? "9 105 218" : "207 34 46"} / ${Math.abs(value) / (largest || 1)})`;
-      pen.fillStyle = value === null ? "#c4cad1" : Number.isFinite(value) ? shade : "#000";
-      pen.fillRect(j * size, i * size, size, size);
-    }),
-  );
-  return element("figure", {}, element("figcaption", {}, `${title}, up to ${format(largest)}`), canvas);
+function goToCases() {
+  byId("cases").querySelector("summary")?.focus({ preventScroll: true });
+  byId("listing").scrollIntoView();
 }
 
 for (const name of SELECTS) {
-  const values = [...new Set(results.map((r) => r[name]))];
+  const values = [...new Set(results.flatMap((r) => (name === "pattern" ? patternsOf(r) : r[name])))];
   const everything = element("option", { value: "" }, `every ${name === "status" ? "verdict" : name}`);
   byId(name).append(everything, ...values.map((value) => element("option", { value }, value)));
+  byId(name).hidden = values.length < (name === "pattern" ? 1 : 2);
+  byId(name).addEventListener("input", () => change({ [name]: byId(name).value }));
 }
-byId("filters").addEventListener("input", refresh);
-byId("filters").addEventListener("submit", (event) => event.preventDefault());
+byId("search").addEventListener("input", () => change({ q: byId("search").value }, true));
+byId("filters").addEventListener("submit", (event) => {
+  event.preventDefault();
+  goToCases();
+});
+byId("clear").addEventListener("click", () => {
+  change(Object.fromEntries([...state().keys()].map((name) => [name, ""])));
+  byId("search").focus();
+});
 byId("more").addEventListener("click", listMore);
+byId("scatter").addEventListener("mousemove", (event) => {
+  const r = caseAt(event);
+  event.target.title = r ? `${r.id}: ${r.status}` : "";
+  event.target.style.cursor = r ? "pointer" : "";
+});
+byId("scatter").addEventListener("click", (event) => {
+  const r = caseAt(event);
+  if (!r) return;
+  change({ id: r.id });
+  goToCases();
+});
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  history.pushState(null, "", link.getAttribute("href"));
+  refresh();
+  goToCases();
+});
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.target.matches("input, select")) return;
+  event.preventDefault();
+  byId("search").focus();
+});
+addEventListener("popstate", refresh);
+addEventListener("pageshow", refresh);
 refresh();

@@ -42,9 +42,10 @@ class _Job:
 
 class Pool(Runner):
     def __init__(self, options: PoolOptions, jobs: int | None, folder: Path | None = None, mirror: Path | None = None):
-        self._jobs, self._options, self._owns_process = jobs or default_jobs(), options, mirror is None
-        if self._owns_process:
-            atexit.register(processes.kill_descendants)  # for a signal that comes before there is a pool to close
+        self._jobs, self._options = jobs or default_jobs(), options
+        self._descendants = None if mirror else processes.Descendants()  # a Dask worker has children of its own
+        if self._descendants:
+            atexit.register(self._descendants.kill)  # for a signal that comes before there is a pool to close
         self._context = processes.start_context(options.frameworks, options.logs)
         self._home = (str(folder or Path.cwd()), mirror and str(mirror))
         self._start_pool()
@@ -81,9 +82,9 @@ class Pool(Runner):
     def close(self) -> None:
         self._closed = True
         self._stop_pool()
-        if self._owns_process:
+        if self._descendants:
             # The fork server, which may be seconds from the end of its imports, and whatever a kernel started.
-            processes.kill_descendants()
+            self._descendants.kill()
         self._folder.cleanup()
 
     def _start_pool(self) -> None:
@@ -130,6 +131,8 @@ class Pool(Runner):
             if traces.has_timed_out():
                 answer = Lost("timeout", f"no answer within {timeout:g} s", timeout)
             answer.reason += traces.last_words()
+            if pid := traces.worker():
+                processes.kill_group(pid)
         traces.remove()
         if isinstance(answer, UsageError):
             raise answer

@@ -1,5 +1,6 @@
 """How worker processes begin and end."""
 
+import ctypes
 import multiprocessing
 import os
 import signal
@@ -12,6 +13,8 @@ from typing import Any
 import psutil
 
 from gradaudit.model.errors import UsageError
+
+_SET_CHILD_SUBREAPER = 36  # an option of Linux's prctl
 
 
 class Launcher:
@@ -40,6 +43,31 @@ class Launcher:
         for reference in self._workers:
             if (process := reference()) and process.pid:
                 process.kill()
+                kill_group(process.pid)
+
+
+class Descendants:
+    """The processes that start below this one from now on. A shell may have left it others, as for `> >(tee log)`."""
+
+    def __init__(self) -> None:
+        self._earlier = set(psutil.Process().children())
+        if sys.platform == "linux":
+            # Orphans then become our children, and can be found.
+            ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+
+    def kill(self) -> None:
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                is_earlier = not self._earlier.isdisjoint([child, *child.parents()])
+                if not is_earlier and "resource_tracker" not in " ".join(child.cmdline()):
+                    child.kill()
+
+
+def kill_group(worker: int) -> None:
+    """End whatever a worker has started."""
+    if sys.platform != "win32":
+        with suppress(OSError):
+            os.killpg(worker, signal.SIGKILL)
 
 
 def start_context(frameworks: Iterable[str], logs: bool) -> Any:
@@ -64,13 +92,6 @@ def shielded() -> Iterator[None]:
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-
-
-def kill_descendants() -> None:
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            if "resource_tracker" not in " ".join(child.cmdline()):
-                child.kill()
 
 
 def _start_fork_server() -> None:

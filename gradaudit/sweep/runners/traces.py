@@ -18,9 +18,12 @@ class Traces:
     output: Path  # all that the task printed
     state: Path  # the worker's process id; then its Python stack, if it crashed or ran out of time
 
-    def has_lost_its_worker(self) -> bool:
+    def worker(self) -> int | None:
         pid = _end_of(self.state).partition("\n")[0]
-        return pid.isdecimal() and not psutil.pid_exists(int(pid))
+        return int(pid) if pid.isdecimal() else None
+
+    def has_lost_its_worker(self) -> bool:
+        return (pid := self.worker()) is not None and not psutil.pid_exists(pid)
 
     def was_declined(self) -> bool:
         return RETIRED in _end_of(self.state)

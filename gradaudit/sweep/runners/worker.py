@@ -8,8 +8,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ import psutil
 from gradaudit.model.case import Case
 from gradaudit.model.errors import UsageError, describe
 from gradaudit.sweep.runners.base import In, Lost, Out
+from gradaudit.sweep.runners.surroundings import output_to
 from gradaudit.sweep.runners.traces import RETIRED, Traces
 
 # Defaults that the user's own environment overrides. Frameworks read them once, at import.
@@ -43,7 +44,7 @@ def import_frameworks(frameworks: Iterable[str], logs: bool) -> None:
     # An import keeps nearly all the objects that it makes, and looking for garbage among them is a quarter of its time.
     gc.disable()
     # The start-up banner ignores every log level.
-    with nullcontext() if logs else _output_to(os.devnull):
+    with nullcontext() if logs else output_to(os.devnull):
         for name in frameworks:
             with suppress(Exception):  # reported when a task needs the framework
                 importlib.import_module(f"gradaudit.backends.{name}")
@@ -57,6 +58,8 @@ def start(frameworks: list[str], logs: bool, folder: str, mirror: str | None, se
     # A Python handler cannot run while an op hangs, and the default action can.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform != "win32":
+        os.setpgid(0, 0)  # so that what an op starts can be ended with its worker
     _die_with_parent()
     seat = _take_seat(seats)
     os.chdir(folder)
@@ -72,7 +75,7 @@ def perform(task: Callable[[In], Out], item: Any, traces: Traces, timeout: float
     global _memory_limit
     from gradaudit.sweep import execute  # late, because numpy must not be imported before the environment is set
 
-    with _output_to(traces.output), traces.state.open("w") as state:
+    with output_to(traces.output), traces.state.open("w") as state:
         print(os.getpid(), file=state, flush=True)
         if 0 < _memory_limit < _memory():
             # pebble can only count tasks. The pool gives this one to the next worker.
@@ -106,23 +109,6 @@ def _take_seat(seats: Any) -> int:
     return free
 
 
-@contextmanager
-def _output_to(path: str | Path) -> Iterator[None]:
-    """Redirect file descriptors, since kernels write to them and not to sys.stderr."""
-    saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
-    with open(path, "wb") as file:
-        for descriptor in saved:
-            os.dup2(file.fileno(), descriptor)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        for descriptor, original in saved.items():
-            os.dup2(original, descriptor)
-            os.close(original)
-
-
 def _die_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
@@ -130,7 +116,7 @@ def _die_with_parent() -> None:
         import fcntl
 
         # The kernel sends the signal when the parent's end closes, so this works even while an op holds the GIL.
-        fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(parent.sentinel, fcntl.F_SETOWN, -os.getpid())  # the whole group
         fcntl.fcntl(parent.sentinel, fcntl.F_SETSIG, signal.SIGKILL)
         fcntl.fcntl(parent.sentinel, fcntl.F_SETFL, os.O_ASYNC)
 

@@ -1,0 +1,30 @@
+"""The faults behind a failed case."""
+
+from typing import NamedTuple
+
+from gradaudit.model.result import Diagnosis, Fault, Result, is_derivative
+
+
+class Key(NamedTuple):
+    """What the failures that have one cause share."""
+
+    op: str
+    input: str
+    pattern: str  # or, where no input is to blame, the kind of failure
+
+
+def faults_of(result: Result) -> list[Fault]:
+    """At least one, also for a result that has no diagnosis or was stored without the list."""
+    diagnosis = result.diagnosis or Diagnosis()
+    return diagnosis.faults or [Fault(result.worst.input if result.worst else "", diagnosis.patterns, result.reason)]
+
+
+def keys_of(result: Result) -> list[Key]:
+    """A key for each fault that is not known. The case stands under the first."""
+    if result.verdict != "fail":
+        return [Key(result.op, "", result.verdict)]
+    if result.reason.startswith("the backward pass raised"):
+        return [Key(result.op, "", "the backward pass raises")]
+    faults = [fault for fault in faults_of(result) if not fault.known] or faults_of(result)
+    kind = "" if is_derivative(result.mode) else result.mode
+    return [Key(result.op, fault.input, next(iter(fault.patterns), kind)) for fault in faults]

@@ -1,0 +1,71 @@
+"""Failures grouped into faults, and ops by what they came to."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from gradaudit.model.faults import Key, keys_of
+from gradaudit.model.result import FINDINGS, Result, is_derivative
+from gradaudit.reports import summary
+
+_NAMED_INPUTS = 3
+# In the order in which they are shown. An op stands under the first that is true of it.
+STANDINGS = ("Wrong", "Broken", "Known to be wrong", "No gradient checked", "Verified")
+
+
+@dataclass
+class Group:
+    """The failures of one op, input and pattern, the best explained first."""
+
+    key: Key
+    results: list[Result] = field(default_factory=list)
+
+    @property
+    def title(self) -> str:
+        """With the other inputs that are wrong in the same way."""
+        alike = (key for result in self.results for key in keys_of(result) if key.pattern == self.key.pattern)
+        inputs = listed(list(dict.fromkeys(key.input for key in alike if key.input)), _NAMED_INPUTS)
+        return self.key.op + f" ({inputs})" * bool(inputs) + f", {self.key.pattern}" * bool(self.key.pattern)
+
+    @property
+    def extent(self) -> str:
+        """How many cases have it, and of which kinds."""
+        dtypes, modes = (", ".join(dict.fromkeys(each)) for each in zip(*map(_kind, self.results), strict=True))
+        return f"{len(self.results):,} case{'s' * (len(self.results) > 1)} in {dtypes}; {modes}"
+
+
+def grouped(results: Iterable[Result]) -> list[Group]:
+    groups: dict[Key, Group] = {}
+    for result in summary.problems(results):
+        key = keys_of(result)[0]
+        groups.setdefault(key, Group(key)).results.append(result)
+    return list(groups.values())
+
+
+def standings(results: Iterable[Result]) -> dict[str, list[str]]:
+    """The ops under each heading that has any."""
+    seen: dict[str, set[str]] = {}
+    for result in results:
+        seen.setdefault(result.op, set()).add(_standing(result))
+    found: dict[str, list[str]] = {heading: [] for heading in STANDINGS}
+    for op, headings in seen.items():
+        # A dtype that the framework lacks takes nothing from those that passed.
+        judged = headings - {"No gradient checked"} or headings
+        found[min(judged, key=STANDINGS.index)].append(op)
+    return {heading: ops for heading, ops in found.items() if ops}
+
+
+def listed(ops: Sequence[str], limit: int | None) -> str:
+    shown = ops[:limit]
+    return ", ".join(shown) + f" and {len(ops) - len(shown):,} more" * (len(ops) > len(shown))
+
+
+def _standing(result: Result) -> str:
+    if result.verdict in FINDINGS:
+        return "Known to be wrong" if result.known else "Wrong"
+    if result.verdict == "error":
+        return "Broken"
+    return "Verified" if result.verdict == "pass" and is_derivative(result.mode) else "No gradient checked"
+
+
+def _kind(result: Result) -> tuple[str, str]:
+    return result.dtype, summary.mode_text(result)
