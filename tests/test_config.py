@@ -6,6 +6,7 @@ from gradaudit.commands import flags
 from gradaudit.model.errors import UsageError
 from gradaudit.model.result import Result
 from gradaudit.sweep import config, gate
+from gradaudit.sweep.known import mark, stale
 
 OP = '[ops.f]\ntarget = "tensorflow:sin"\n'
 
@@ -25,6 +26,7 @@ OP = '[ops.f]\ntarget = "tensorflow:sin"\n'
         (OP + "inputs.x.shape = [2]\nparams.a.choice = [1]", "did you mean 'choices'?"),
         (OP + "inputs.x.shape = [2.5]", "shape holds sizes"),
         (OP, "ops.f.inputs: this key is required"),
+        ('[[known]]\nop = "lrn"\nreason = "r"\npattern = "Factr"', "did you mean 'factor'?"),
         ('[[known]]\nop = "lrn"', "known.0.reason: this key is required"),
         ('[[known]]\nop = "lrn"\nreason = "r"\nmodes = "all"', "did you mean 'mode'?"),
         ('[[known]]\nop = "lrn"\nreason = "r"\nwhere.n.mni = 2', "did you mean 'min'?"),
@@ -63,7 +65,7 @@ def test_a_known_failure_matches_by_its_draws_and_goes_stale(cli):
 
     def result(verdict="fail", dtype="float16", n=5):
         made = Result(op="conv2d", dtype=dtype, params={"n": n, "pad": "SAME"}, verdict=verdict)
-        gate.mark_known(made, known)
+        mark(made, known)
         return made
 
     assert [r.known for r in (result(), result(n=4), result(dtype="float32"), result("pass"))] == [
@@ -72,13 +74,37 @@ def test_a_known_failure_matches_by_its_draws_and_goes_stale(cli):
     ]
     assert gate.decide([result(), result("pass")], strict=True).code == 0
     assert gate.decide([result(n=4), result("pass")]).code == 1
-    assert gate.stale([result("pass")], known) == list(known)
-    assert gate.stale([result()], known) == gate.stale([result("pass", "float32")], known) == []
+    assert stale([result("pass")], known) == list(known)
+    assert stale([result()], known) == stale([result("pass", "float32")], known) == []
+    assert stale([result("pass", n=4), result("unsupported")], known) == []
+    assert stale([result("pass")], known, ["conv2d", "conv3d"]) == []
 
 
 def test_known_failures_do_not_gate_the_command(cli):
-    entries = [f'[[known]]\nop = "{op}"\nmode = "forward"\nreason = "about {op}"\n' for op in ("fake_quant", "elu")]
+    entries = [
+        f'[[known]]\nop = "{op}"\nmode = "forward"\nreason = "about {op}"\n' for op in ("fake_quant", "elu", "lnr")
+    ]
     cli.write("gradaudit.toml", "".join(entries))
     done = cli("run", "fake_quant", "elu", "--dtype", "float32", "--mode", "forward", "--cases", 1, code=0)
     assert "1 known in fake_quant: about fake_quant" in done.stdout
     assert "stale: the known failure of elu" in done.stdout
+    assert "a known failure names an unknown op 'lnr'; did you mean 'lrn'?" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("pyproject.toml", "[tool.ruff]", "pyproject.toml has no [tool.gradaudit] table"),
+        ("pyproject.toml", "tool = 3", "pyproject.toml has no [tool.gradaudit] table"),
+        ("pyproject.toml", "tool.gradaudit = 3", "tool.gradaudit must be a table"),
+        ("empty.toml", "# nothing yet", "has no settings and no ops"),
+    ],
+)
+def test_a_config_that_says_nothing_does_not_audit_the_core_ops(cli, name, text, message):
+    assert message in cli.refusal("run", "--config", cli.write(name, text).name)
+
+
+def test_a_pyproject_is_discovered_by_its_table_and_not_by_its_words(cli, monkeypatch):
+    cli.write("pyproject.toml", "[tool]\ngradaudit.run.seed = 4")
+    monkeypatch.chdir(cli.write("inner/pyproject.toml", "tool = 3  # was [tool.gradaudit]").parent)
+    assert flags.over_config(None, {}).seed == 4

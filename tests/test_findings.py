@@ -1,4 +1,4 @@
-"""Every reproduction in docs/findings.md gives the wrong value that the page says, and differences give the right one."""
+"""Each reproduction in docs/findings.md gives the wrong value that it says, and differences give the right one."""
 
 import re
 

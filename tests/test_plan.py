@@ -3,7 +3,7 @@ import pytest
 from gradaudit.model.errors import UsageError
 from gradaudit.sweep import plan, selection, shrink
 from gradaudit.sweep.settings import Settings
-from tests.helpers import audit
+from tests.helpers import ROOT, audit
 
 
 def cases(**flags):
@@ -23,6 +23,14 @@ def test_all_means_what_the_op_has():
     assert len(planned) == 5 * 4
     with pytest.raises(UsageError, match="does not declare float64"):
         cases(ops=["lrn"], dtypes=["double"])
+
+
+def test_an_op_that_lacks_a_dtype_is_refused_only_if_it_was_asked_for_by_itself():
+    file = ROOT / "configs/examples.toml"
+    assert "my_cholesky" not in {case.op for case in cases(ops=[str(file)], dtypes=["half"])}
+    for ops, dtype in (([f"{file}::my_gather", f"{file}::my_cholesky"], "half"), (["xdivy", str(file)], "c64")):
+        with pytest.raises(UsageError, match="does not declare"):
+            cases(ops=ops, dtypes=[dtype])
 
 
 def test_a_huge_sweep_is_refused():

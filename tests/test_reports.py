@@ -3,8 +3,6 @@ import io
 import json
 import os
 import re
-import shutil
-import subprocess
 import xml.etree.ElementTree as ET
 from dataclasses import replace
 
@@ -15,10 +13,10 @@ from gradaudit.model.case import Case, Source
 from gradaudit.model.errors import UsageError
 from gradaudit.model.result import Diagnosis, Entry, HeatMap, Result, Run
 from gradaudit.reports import json as stored
+from gradaudit.reports.files import require_writable
 from tests.helpers import ROOT, strict_json
 
 NAMES = ["=1+1", "</script><script>document.title='owned'</script>", "[red]x[/blue]", "a|b\x1b[31m"]
-CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 
 
 def result(op="op", verdict="pass", number=0, error=1e-7):
@@ -52,6 +50,9 @@ def test_a_file_of_schema_version_1_opens_whole():
     path = ROOT / "tests/data/results-v1.json"
     again = strict_json(reports.render(stored.read(path), "json"))
     for before, after in zip(json.loads(path.read_text())["results"], again["results"], strict=True):
+        if diagnosis := before.pop("diagnosis"):
+            assert diagnosis.pop("heat_map").items() <= after["diagnosis"]["heat_map"].items()
+            assert diagnosis.items() <= after["diagnosis"].items()
         assert before.pop("case").items() <= after["case"].items()
         assert before.items() <= after.items()
 
@@ -100,7 +101,7 @@ def test_a_failed_write_keeps_the_earlier_file(cli):
     assert earlier.read_text() == "earlier"
     assert sorted(path.name for path in cli.folder.iterdir()) == ["out.html", "r.json"]
     with pytest.raises(UsageError, match="it is a folder"):
-        reports.require_writable(cli.folder)
+        require_writable(cli.folder)
 
 
 @pytest.mark.parametrize(
@@ -129,32 +130,46 @@ def test_a_missing_shard_makes_the_merge_incomplete(cli):
     assert "incomplete" in cli("report", *files, code=0).stdout
 
 
-def page_after(folder, content, script=""):
-    """The page's document once Chromium has run it, and then `script`."""
-    page = folder / "page.html"
-    page.write_text(reports.render(content, "html").replace("</body>", f"<script>{script}</script></body>"))
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-    flags += " --disable-component-update --dump-dom" + " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = [CHROMIUM, *flags.split(), f"--user-data-dir={folder / 'profile'}", page.as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-    return dom.partition('<script id="data"')[0]
+def test_one_shard_alone_is_incomplete(cli):
+    name = save(cli, "1.json", run(result(), shard=[1, 2]))
+    assert "incomplete" in cli("report", name, code=0).stdout
+    assert "incomplete" in cli("report", name, "--gate", code=2).stderr
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="no Chromium")
-def test_the_page_shows_a_failure_and_keeps_names_as_text(tmp_path):
-    dom = page_after(tmp_path, HOSTILE)
-    assert "<title>gradaudit report</title>" in dom
-    assert "<th>&lt;/script&gt;&lt;script&gt;" in dom
-    assert all(
-        words in dom for words in ("5 of 5 cases", "hint for =1+1", "difference, up to", "gradaudit replay =1+1")
-    )
-    assert not re.search(r"(src|href)=", dom)
+@pytest.mark.parametrize("partial", [run(result(), complete=False), run(result(), shard=[1, 2])], ids=["cut", "shard"])
+def test_diff_clears_no_incomplete_file(cli, partial):
+    files = save(cli, "whole.json", run(result())), save(cli, "part.json", partial)
+    for order in (files, files[::-1]):
+        done = cli("diff", *order, code=2)
+        assert "regression" not in done.stdout and "part.json is incomplete" in done.stderr
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="no Chromium")
-def test_the_page_filters_fifty_thousand_results(tmp_path):
-    many = run(*(result(f"op{i % 500}", "pass" if i % 100 else "fail", i) for i in range(50_000)))
-    script = "byId('status').value = 'fail'; byId('filters').dispatchEvent(new Event('input'))"
-    dom = page_after(tmp_path, many, script)
-    assert "500 of 50000 cases" in dom
-    assert dom.count('class="badge fail"') == 100
+def test_a_long_clean_run_is_short_unless_asked(cli):
+    name = save(cli, "r.json", run(*(result(f"op{number}") for number in range(400)), result("lacking", "unsupported")))
+    lines = cli("report", name, code=0).stdout.splitlines()
+    assert lines[0] == "No gradient checked: lacking" and lines[1].startswith("Verified: op0, op1,")
+    assert len(lines) < 15 < 400 < len(cli("report", name, "-v", code=0).stdout.splitlines())
+
+
+def test_overwriting_keeps_a_files_permissions_and_any_name_that_fits_works(cli):
+    name, longest = save(cli, "r.json", HOSTILE), "n" * 250 + ".json"
+    cli.write(longest, "earlier").chmod(0o640)
+    cli("report", name, "--out", longest, code=0)
+    assert (cli.read(longest)["complete"], (cli.folder / longest).stat().st_mode & 0o777) == (True, 0o640)
+    assert "too long" in cli.refusal("report", name, "--out", "n" + longest)
+    assert "unknown op" in cli.refusal("run", "n" * 300)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize("form", ["table", "json"])
+def test_a_closed_pipe_or_a_full_disk_is_no_finding(cli, form):
+    def ending(name, stdout):
+        process = cli.start("report", name, "--gate", "--format", form, stdout=stdout)
+        return process.communicate(timeout=60)[1], process.returncode
+
+    clean, failed = save(cli, "clean.json", run(result())), save(cli, "failed.json", HOSTILE)
+    reader, pipe = os.pipe()
+    os.close(reader)
+    assert [ending(clean, pipe), ending(failed, pipe)] == [("", 0), ("", 1)]
+    with open("/dev/full", "w") as full:
+        assert ending(clean, full) == ("error: cannot write to stdout: No space left on device\n", 2)

@@ -149,7 +149,7 @@ def _patterns(judgement: Judgement, failure: Spot, compared: Comparison, slot: S
         yield "missing", f"{subject} is None, and the true one is not zero{_CONSTANT}"
     elif not np.isfinite(failure.evidence.theoretical[failure.at]):
         yield "nan", f"{subject} is NaN or infinite where the true one is finite"
-    elif not got.any():
+    elif not (got.any() or failure.evidence.theoretical[failure.at]):
         yield "zero", f"{subject} is all zeros{_CONSTANT}"
     elif patterns.nonlinear(judgement.problem, failure.evidence.block):
         vector = "cotangent" if judgement.problem.reverse else "tangent"

@@ -66,7 +66,7 @@ def _gradients(result: Result) -> Iterator[str]:
 def map_axes(heat: HeatMap) -> str:
     if heat.spans:
         rows, columns = heat.spans
-        return f"all {rows:,} rows ({heat.rows}) and {columns:,} columns, in tiles that show their worst measured entry"
+        return f"rows: all {rows:,} over the {heat.rows}; columns: all {columns:,}; each tile's worst measured entry"
     return f"rows: {heat.rows} from {heat.origin[0]}; columns: {heat.columns} from {heat.origin[1]}"
 
 

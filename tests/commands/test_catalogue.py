@@ -27,9 +27,12 @@ def test_the_nightly_preset_runs_every_mode_and_execution(cli):
     }
 
 
-def test_the_example_definitions_pass(cli):
-    results = cli.results("run", CONFIGS / "examples.toml", "--strict", code=0)
-    assert len({result["op"] for result in results}) == 4
+def test_the_example_definitions_pass_and_one_that_lacks_a_dtype_blocks_no_other(cli):
+    flags = [CONFIGS / "examples.toml", "--strict", "--cases", 3]
+    assert len({result["op"] for result in cli.results("run", *flags, code=0)}) == 4
+    screen = cli("run", *flags, "--dtype", "float16", code=0).stdout
+    assert screen.startswith("Verified: my_softplus, my_leaky_relu, my_gather\n")
+    assert "left out: 'my_cholesky' does not declare float16" in screen
 
 
 @pytest.mark.slow
@@ -54,7 +57,7 @@ def test_other_frameworks_pass_and_stand_beside_tensorflow(cli, framework):
     flags = ["--dtype", "float32,complex64", "--cases", 1, "--strict"]
     flags += ["--set", "training=False"] if framework == "torch" else []  # rrelu's defect has the next test
     screen = cli("run", "softmax", f"{framework}.*", *flags, extras=True, code=0).stdout
-    rows = [line.split()[0] for line in screen.splitlines()[2:6]]
+    rows = [line.split()[0] for line in screen.partition("─\n")[2].splitlines()[:4]]
     assert rows == ["softmax", f"{framework}.softmax"] * 2
 
 

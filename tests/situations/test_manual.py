@@ -35,7 +35,7 @@ def test_the_triton_example_passes_and_its_faults_are_named(cli):
     files = [
         cli.write(f"{name}.py", source.replace(*edit).replace("triton_softmax", name)) for name, edit in edits.items()
     ]
-    flags = ["--mode", "reverse", "--cases", 1, "--set", "rows=2", "--set", "cols=3"]
+    flags = ["--mode", "reverse", "--dtype", "float16", "--cases", 1, "--set", "rows=2", "--set", "cols=3"]
     results = cli.results("run", *files, *flags, env={"TRITON_INTERPRET": "1"}, code=1)
     assert {(r["op"], r["verdict"], *(r["diagnosis"] or {}).get("patterns", ())) for r in results} == {
         ("sound", "pass"),

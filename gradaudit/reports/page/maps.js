@@ -3,7 +3,7 @@ function heatMaps(heat) {
   const [got, want] = [heat.theoretical, heat.numerical].map((rows) => rows.map((row) => row.map(numeric)));
   const gap = got.map((row, i) => row.map((value, j) => (value === null ? null : value - want[i][j])));
   const largest = (...maps) => Math.max(0, ...maps.flat(2).filter(Number.isFinite).map(Math.abs));
-  const legend = `The maps show ${heat.axes}. Red is positive, blue negative, grey not judged and black not finite.`;
+  const legend = `${heat.axes[0].toUpperCase()}${heat.axes.slice(1)}. Red is positive, blue negative, grey not judged and black not finite.`;
   return element(
     "div",
     { className: "maps" },
