@@ -25,6 +25,7 @@ _COLUMN_BUDGET = 2**21  # entries times tensor size that may be spent on filling
 _FEWEST_COLUMNS = 8  # whatever they cost, since a pattern needs several
 _TILE_BUDGET, _ENOUGH_TILES = 2**26, 96  # the same for the map of a large tensor
 _UNCONFIRMED = 4  # how much wider a bar is taken to be where no ladder has confirmed it
+_UNEXPLAINED = 0.01  # the share of the error that may be left once a conjugate is put in
 _FACTOR_DIGITS = 3  # or more, for a factor close to 1
 _NEAR_INTEGER = 0.02  # relative; the furthest that a factor may be from the size that it is said to be
 # The powers of a size that a factor may be, with how each is written and what it suggests.
@@ -194,7 +195,10 @@ def _lacks_conjugate(judgement: Judgement, failure: Spot, compared: Comparison, 
         return False
     # Conjugating f' flips the signs that couple real parts with imaginary ones.
     rows, columns = np.indices(want.shape) % 2
-    return _as_compared(failure.ruling).explained_by(np.where(rows == columns, want, -want))
+    # Entries that are plainly wrong were never given the allowances for their rounding.
+    whole = _as_compared(failure.ruling)
+    whole = whole._replace(tolerance=np.maximum(whole.tolerance, _UNEXPLAINED * failure.ruling.error.max()))
+    return whole.explained_by(np.where(rows == columns, want, -want))
 
 
 def _jacobian_transposed(ruling: Ruling) -> bool:

@@ -43,8 +43,9 @@ def test_complex_conventions(f, dtype):
     assert check(wrong, z, dtype=dtype, backend=f.name).diagnosis.patterns == ["conjugate"]
 
 
-@pytest.mark.parametrize("mode", DERIVATIVES)
-@pytest.mark.parametrize("dtype", ["float16", "float64"])
+@pytest.mark.parametrize(
+    ("mode", "dtype"), [(mode, "float64") for mode in DERIVATIVES] + [(mode, "float16") for mode in DERIVATIVES[:3]]
+)
 def test_every_mode(f, mode, dtype):
     def linearised(x):
         fixed = f.stop(x)

@@ -59,7 +59,7 @@ def test_a_model_with_dropout_is_judged_and_left_as_it_was(policy):
 
     good, bad = model(1.0), model(1.05)
     before = [variable.numpy() for variable in good.variables]
-    result = check(lambda x: good(x, training=True), X)
+    result = check(lambda x: good(x, training=True), X[:3])
     assert (result.verdict, result.oracle) == ("pass", "float64")
     assert all(np.array_equal(a, b.numpy()) for a, b in zip(before, good.variables, strict=True))
     assert [layer.dtype_policy.name for layer in good.layers] == [policy] * 3

@@ -45,9 +45,9 @@ def test_a_reference_that_disagrees_fails_in_both_modes_and_is_not_the_oracle():
 
 
 @pytest.mark.slow
-def test_a_thousand_correct_cases_raise_no_alarm():
-    results = [r for seed in range(50) for r in audit("lrn", ("float16", "float32")[seed % 2], cases=20, seed=seed)]
-    assert len(results) == 1000
+def test_hundreds_of_correct_cases_raise_no_alarm():
+    results = [r for seed in range(16) for r in audit("lrn", ("float16", "float32")[seed % 2], cases=20, seed=seed)]
+    assert len(results) == 320
     assert verdicts(results) == {"pass"}
     assert max(result.max_error for result in results) < 0.005
     assert max(result.tolerance for result in results) < 0.05

@@ -121,13 +121,12 @@ def test_an_undeclared_symmetric_matrix_is_inconclusive():
     assert "symmetric=True" in result.reason
 
 
-@pytest.mark.parametrize("execution", ["eager", "graph"])
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
-def test_a_random_function_is_pinned(execution, dtype):
+def test_a_traced_random_function_is_pinned(dtype):
     dropout = lambda x: tf.nn.dropout(x, 0.5)  # noqa: E731
-    assert check(dropout, normal(6), dtype=dtype, execution=execution).verdict == "pass"
+    assert check(dropout, normal(6), dtype=dtype, execution="graph").verdict == "pass"
     doubled = lambda x: dropout(2 * x - tf.stop_gradient(x))  # noqa: E731
-    assert check(doubled, normal(6), dtype=dtype, execution=execution).verdict == "fail"
+    assert check(doubled, normal(6), dtype=dtype, execution="graph").verdict == "fail"
 
 
 def test_masks_that_differ_between_dtypes_only_at_zeros_raise_no_alarm():

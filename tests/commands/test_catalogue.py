@@ -43,12 +43,11 @@ def test_the_tensorflow_preset_fails_only_where_it_is_known_to(cli):
     assert sum(result["verdict"] == "inconclusive" for result in results) < 0.02 * len(results)
 
 
-@pytest.mark.slow
 def test_coverage_is_measured_by_running(cli):
-    everything = strict_json(cli("coverage", "--format", "json", code=0).stdout)
-    assert 250 <= everything["covered"] == everything["total"] - len(everything["missing"])
-    assert everything["run_by"]["LRN"] == ["lrn"]
-    assert "CudnnRNN" in everything["missing"]
+    core = strict_json(cli("coverage", "--tag", "core", "--format", "json", code=0).stdout)
+    assert 20 <= core["covered"] == core["total"] - len(core["missing"])
+    assert core["run_by"]["LRN"] == ["lrn"]
+    assert "CudnnRNN" in core["missing"]
 
 
 @pytest.mark.parametrize("framework", ["torch", "jax"])

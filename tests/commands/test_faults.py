@@ -6,8 +6,9 @@ from dataclasses import replace
 import pytest
 import tensorflow as tf
 
+from gradaudit.model.case import Case, Source
 from gradaudit.ops import catalogue, loading
-from gradaudit.sweep import config, known
+from gradaudit.sweep import config, execute, known
 from tests.helpers import ROOT, audit, with_backward
 
 PRESET = config.settings(ROOT / "configs/tensorflow.toml")
@@ -61,6 +62,11 @@ def planted(name, position, change):
 def test_the_preset_hides_no_planted_factor(name, position, dtype):
     faulty = planted(name, position, with_backward(tf.identity, lambda x, dy: 1.2 * dy))
     assert new_failures(faulty, dtype, cases=1 if "complex" in dtype else PRESET.cases)
+
+
+def test_rounding_does_not_hide_a_known_pattern():
+    op, case = catalogue.ops()["sqrtm"], Case("sqrtm", Source("sqrtm"), "tensorflow", "complex64", seed=600, number=122)
+    assert execute.run(case, op).diagnosis.patterns == ["conjugate"]
 
 
 def test_the_preset_hides_no_dropped_hessian():

@@ -38,8 +38,8 @@ def test_lines_replay_after_another_ops_pin_and_a_timeout_and_flags_change_a_sto
         ("fail", {"n": 2, "axis": [0]}),
         ("timeout", {"depth": 3}),
     ]
-    (changed,) = cli.results("replay", "r.json", "--dtype", "double", "--case", 5, "--tolerance", 100, code=0)
-    assert (changed["id"], changed["tolerance"]) == ("summed/float64/reverse/eager/0/5", 100)
+    (changed,) = cli.results("replay", "r.json", "--dtype", "double", "--case", 5, "--tolerance", 0.01, code=1)
+    assert (changed["id"], changed["tolerance"]) == ("summed/float64/reverse/eager/0/5", 0.01)
     assert "gpu:99 is not available" in cli.refusal("replay", "r.json", "--device", "gpu:99")
 
 
