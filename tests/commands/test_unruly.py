@@ -62,6 +62,16 @@ def test_nothing_that_an_op_does_misplaces_output_or_outlives_the_command(cli, w
     wait_until(lambda: not any(p.pid in children and is_alive(p) for p in psutil.process_iter()), 10)
 
 
+def test_an_ops_child_ends_with_a_command_that_is_killed(cli):
+    cli.write("hold", "")
+    command = cli.start("run", "ops.py::starts", "ops.py::waits", "--cases", 1, "--jobs", 1)
+    wait_until((cli.folder / "waiting").exists)
+    child, daemon = (psutil.Process(int(pid)) for pid in (cli.folder / "children").read_text().split())
+    command.kill()
+    daemon.kill()
+    wait_until(lambda: not is_alive(child), 10)
+
+
 def test_a_second_run_is_refused_and_an_interrupted_one_leaves_whole_results_alone(cli):
     outputs = ["n" * 250 + ".json", "r.xml"]
     sweep = ["run", "ops.py::moves", "ops.py::waits", "--cases", 1, "--jobs", 1, "--out", outputs[0], "--out", "r.xml"]
