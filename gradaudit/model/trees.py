@@ -25,13 +25,10 @@ def flatten(tree: Any) -> tuple[list[tuple[str, Any]], Rebuild]:
 def with_dataclasses(
     outer: Callable[[Any], tuple[list[tuple[str, Any]], Rebuild]], is_tensor: Callable[[Any], bool], tree: Any
 ) -> tuple[list[tuple[str, Any]], Rebuild]:
-    """As `outer(tree)`, but a dataclass that holds a tensor is opened too. Any other is a setting.
-
-    So is a mapping of a class that `outer` does not know.
-    """
+    """As `outer(tree)`, but it also opens any kind of dict, and a dataclass that holds a tensor."""
 
     def opened(leaf: Any) -> tuple[list[tuple[str, Any]], Rebuild]:
-        if isinstance(leaf, Mapping):
+        if isinstance(leaf, dict):
             named, rebuild = flatten(leaf)
             return _joined([(path, *with_dataclasses(outer, is_tensor, item)) for path, item in named], rebuild)
         is_instance = dataclasses.is_dataclass(leaf) and not isinstance(leaf, type) and not is_tensor(leaf)

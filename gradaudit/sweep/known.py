@@ -68,7 +68,8 @@ class Known(Table):
         patterns = fault.patterns + [_NO_PATTERN] * (set(fault.patterns) <= {"precision"})
         return (
             self.covers(result)
-            and self.message in fault.reason
+            # The result's own reason is the first fault's, and may have more words before it.
+            and self.message in (result.reason if result.reason.endswith(fault.reason) else fault.reason)
             and (not self.input or _is_among(fault.input, self.input))
             and (not self.pattern or any(pattern in self.pattern for pattern in patterns))
         )
