@@ -164,8 +164,8 @@ def test_a_fault_is_named_and_its_twin_is_quiet(op):
 
 def test_a_failure_says_when_a_program_meets_it_and_what_fixes_it():
     result = check(*frozen_input(faulty=True))
-    assert result.reason.startswith("with a gradient asked for x1 alone, the gradient of x1[")
-    assert {name: found.verdict for name, found in result.gradients.items()} == {"x0": "pass", "x1": "fail"}
+    assert result.reason.startswith("with a gradient asked for w alone, the gradient of w[")
+    assert {name: found.verdict for name, found in result.gradients.items()} == {"x": "pass", "w": "fail"}
     (hint,) = result.diagnosis.hints
     assert "fine-tuning freezes some weights" in hint
     assert "The usual fix: compute each gradient under its own condition" in hint
