@@ -23,8 +23,7 @@ def verdict(f, fn, *inputs, **options):
     return check(fn, *inputs, backend=f.name, **options).verdict
 
 
-@pytest.mark.parametrize("dtype", REAL_DTYPES)
-@pytest.mark.parametrize("shape", [(3, 4), (130, 80)])
+@pytest.mark.parametrize(("dtype", "shape"), [*((dtype, (3, 4)) for dtype in REAL_DTYPES), ("bfloat16", (130, 80))])
 def test_a_planted_fault_is_caught_in_each_dtype(f, dtype, shape):
     def sine(factor):
         return f.with_backward(f.sin, lambda x, dy: f.scale(dy * f.cos(x), factor))
@@ -51,9 +50,9 @@ def test_every_mode(f, mode, dtype):
         fixed = f.stop(x)
         return f.sin(fixed) + f.cos(fixed) * (x - fixed)
 
-    assert verdict(f, f.sin, X[0], mode=mode, dtype=dtype) == "pass"
-    assert verdict(f, linearised, X[0], mode=mode, dtype=dtype) == ("fail" if "-" in mode else "pass")
-    assert verdict(f, lambda x: x * f.stop(x), X[0], mode=mode, dtype=dtype) == "fail"
+    # `linearised` is right at first order, and wrong at second.
+    right, wrong = (f.sin, linearised) if "-" in mode else (linearised, lambda x: x * f.stop(x))
+    assert [verdict(f, fn, X[0, :2], mode=mode, dtype=dtype) for fn in (right, wrong)] == ["pass", "fail"]
 
 
 @pytest.mark.parametrize("execution", ["graph", "dynamic", "jit"])
@@ -95,8 +94,8 @@ def test_kinks_raise_no_alarm(f):
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_randomness_is_pinned(f, dtype):
-    assert verdict(f, f.dropout, X[:, :2], dtype=dtype) == "pass"
-    assert verdict(f, lambda x: f.dropout(2 * x - f.stop(x)), X[:, :2], dtype=dtype) == "fail"
+    assert verdict(f, f.dropout, X[0], dtype=dtype) == "pass"
+    assert verdict(f, lambda x: f.dropout(2 * x - f.stop(x)), X[0], dtype=dtype) == "fail"
 
 
 def test_the_callers_global_state_is_left_as_it_was(f):

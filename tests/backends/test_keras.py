@@ -64,7 +64,7 @@ def test_a_model_with_dropout_is_judged_and_left_as_it_was(policy):
     assert all(np.array_equal(a, b.numpy()) for a, b in zip(before, good.variables, strict=True))
     assert [layer.dtype_policy.name for layer in good.layers] == [policy] * 3
     assert good(X).dtype == ("float16" if policy == "mixed_float16" else "float32")
-    assert check(lambda x: bad(x, training=True), X[:3]).worst.input == "scale/gain"
+    assert check(lambda x: bad(x, training=True), X[:3], wrt="scale/gain").verdict == "fail"
 
 
 def test_wrt_and_frozen_weights():

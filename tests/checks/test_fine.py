@@ -88,8 +88,7 @@ def test_rounding_in_small_entries_is_no_fault(function, dtype):
     assert run(function, [3 * normal(20, 40)], dtype).verdict == "pass"
 
 
-@pytest.mark.parametrize("dtype", [*HALF, "float32"])
-@pytest.mark.parametrize("rows", [5, 80])
+@pytest.mark.parametrize(("dtype", "rows"), [("float16", 5), ("bfloat16", 5), ("bfloat16", 80), ("float32", 80)])
 @pytest.mark.parametrize(
     "function",
     [

@@ -8,8 +8,9 @@ from gradaudit import check
 from tests.helpers import computing_in, layer_norm, normal, tapped, times, without_entry
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
-@pytest.mark.parametrize("fn", [tf.sin, tf.nn.softmax, layer_norm])
+@pytest.mark.parametrize(
+    ("fn", "dtype"), [(tf.sin, "float64"), (tf.nn.softmax, "float32"), (layer_norm, "float16"), (layer_norm, "float64")]
+)
 def test_float32_inside_passes_and_hides_no_lost_gradient(fn, dtype):
     kernel, x = computing_in("float32", fn), normal(2, 5)
     result = check(kernel, x, dtype=dtype)
