@@ -1,6 +1,5 @@
 """PyTorch's training steps."""
 
-import inspect
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -8,8 +7,8 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch.utils.checkpoint
 import torch.utils.deterministic
+from torch.utils.checkpoint import checkpoint
 
 from gradaudit.backends import torch_graph
 from gradaudit.backends.capabilities import Native
@@ -20,8 +19,6 @@ _REFUSES_IN_PLACE = re.compile(
     r"modified by an inplace|of (Split|SplitWithSizes|Unbind)(Backward\d)? is a view"
     r"|single memory location|leaf Variable"
 )
-# Without its wrapper, which spends seconds on importing the compiler.
-_checkpoint = inspect.unwrap(torch.utils.checkpoint.checkpoint)
 
 
 def dense(item: Any) -> Any:
@@ -107,7 +104,7 @@ def _poisoned() -> Iterator[None]:
 
 
 def _checkpointed(function: Native, reentrant: bool) -> Native:
-    return lambda *inputs: list(_checkpoint(lambda *given: tuple(function(*given)), *inputs, use_reentrant=reentrant))
+    return lambda *inputs: list(checkpoint(lambda *given: tuple(function(*given)), *inputs, use_reentrant=reentrant))
 
 
 def _autocast(function: Native) -> Native:
