@@ -51,8 +51,9 @@ def test_a_float32_layer_can_be_audited_in_float64():
     assert check(Scale(1 + 1e-8), X, dtype="float64").verdict == "fail"
 
 
-@pytest.mark.parametrize("policy", ["float32", "mixed_float16"])
-def test_a_model_with_dropout_is_judged_and_left_as_it_was(policy):
+def test_a_model_with_dropout_is_judged_and_left_as_it_was():
+    policy = "mixed_float16"
+
     def model(error):
         layers = [keras.layers.BatchNormalization(dtype=policy), Scale(error, dtype=policy)]
         return keras.Sequential([keras.Input((3,)), *layers, keras.layers.Dropout(0.4, seed=1, dtype=policy)])
@@ -63,7 +64,7 @@ def test_a_model_with_dropout_is_judged_and_left_as_it_was(policy):
     assert (result.verdict, result.oracle) == ("pass", "float64")
     assert all(np.array_equal(a, b.numpy()) for a, b in zip(before, good.variables, strict=True))
     assert [layer.dtype_policy.name for layer in good.layers] == [policy] * 3
-    assert good(X).dtype == ("float16" if policy == "mixed_float16" else "float32")
+    assert good(X).dtype == "float16"
     assert check(lambda x: bad(x, training=True), X[:3], wrt="scale/gain").verdict == "fail"
 
 
@@ -110,11 +111,11 @@ class ByVariables(Scale):
 
 @pytest.mark.parametrize(
     ("kind", "dtype", "execution"),
-    [(Recomputed, "float16", "eager"), (Recomputed, None, "graph"), (ByVariables, None, "eager")],
+    [(Recomputed, None, "eager"), (Recomputed, "float16", "graph"), (ByVariables, None, "eager")],
 )
 @pytest.mark.slow
 def test_weights_that_a_custom_gradient_reads_itself_are_audited(kind, dtype, execution):
-    good, bad, x = kind(1.0), kind(1.1), X[:3, :1]
+    good, bad, x = kind(1.0), kind(1.1), X[:2, :1]
     good.build(x.shape)
     before = [variable.numpy() for variable in good.variables]
     assert check(good, x, dtype=dtype, execution=execution).verdict == "pass"

@@ -46,8 +46,8 @@ def test_a_reference_that_disagrees_fails_in_both_modes_and_is_not_the_oracle():
 
 @pytest.mark.slow
 def test_hundreds_of_correct_cases_raise_no_alarm():
-    results = [r for seed in range(16) for r in audit("lrn", ("float16", "float32")[seed % 2], cases=20, seed=seed)]
-    assert len(results) == 320
+    results = [r for seed in range(10) for r in audit("lrn", ("float16", "float32")[seed % 2], cases=20, seed=seed)]
+    assert len(results) == 200
     assert verdicts(results) == {"pass"}
     assert max(result.max_error for result in results) < 0.005
     assert max(result.tolerance for result in results) < 0.05

@@ -67,15 +67,15 @@ def essence(results):
     return [[result[key] for key in ("id", "params", "verdict", "max_error", "worst")] for result in results]
 
 
-@pytest.mark.parametrize("method", ["forkserver", pytest.param("spawn", marks=pytest.mark.slow)])
-def test_a_crash_or_hang_is_blamed_on_its_own_case(cli, method):
+def test_a_crash_or_hang_is_blamed_on_its_own_case(cli):
     cli.write("hazards.py", HAZARDS)
-    assert_blame_is_exact(cli.results(*MIXED, "--jobs", 2, env={"GRADAUDIT_START_METHOD": method}, code=1))
+    assert_blame_is_exact(cli.results(*MIXED, "--jobs", 2, code=1))
 
 
-def test_loading_the_definition_is_not_charged_to_the_case_after_a_crash(cli):
+def test_a_spawned_worker_is_replaced_and_its_loading_is_not_charged_to_the_next_case(cli):
     cli.write("hazards.py", HAZARDS)
-    results = cli.results(*MIXED[:2], "--cases", 3, "--timeout", 3, "--jobs", 1, env={"LOADING": "3.5"}, code=1)
+    slow = {"LOADING": "3.5", "GRADAUDIT_START_METHOD": "spawn"}
+    results = cli.results(*MIXED[:2], "--cases", 3, "--timeout", 3, "--jobs", 1, env=slow, code=1)
     assert [result["verdict"] for result in results] == ["pass", "crash", "pass"]
 
 

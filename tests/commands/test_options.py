@@ -24,7 +24,7 @@ KERNELS = """
     def sloppy(x):
         return x.tanh() + 4e-7 * (x - x.detach())
 """
-QUICK = ["--dtype", "float32", "--cases", 1]
+QUICK = ["--dtype", "float32", "--cases", 1, "--jobs", 1]
 
 
 def outcome(results):

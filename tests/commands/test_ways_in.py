@@ -30,7 +30,7 @@ DEFINITIONS = """
     right = gradaudit.op(good, name="right")(sampler)
     wrong = gradaudit.op(bad, name="wrong")(sampler)
 """
-QUICK = ["--dtype", "float32", "--cases", 1]
+QUICK = ["--dtype", "float32", "--cases", 1, "--jobs", 1]
 
 
 def outcome(results):
@@ -128,7 +128,7 @@ def test_a_failure_is_shrunk_explained_and_replayed(cli):
             return gradaudit.Args(draw.tensor("x", (draw.int("rows", 1, 4), draw.int("cols", 1, 8)), -1, 1))
         """,
     )
-    screen = cli("run", "it's tiled.py", "--seed", 3, "--out", "r.json", code=1).stdout
+    screen = cli("run", "it's tiled.py", "--seed", 3, "--jobs", 1, "--out", "r.json", code=1).stdout
     assert "fails only when cols >= 5" in screen
     assert re.search(r"smallest +rows=1 cols=5", screen)
     assert "only in its tail, from index 4" in " ".join(screen.split())
@@ -182,7 +182,8 @@ def test_the_tutorial(cli):
 @pytest.mark.skipif(not shutil.which("g++"), reason="no C++ compiler")
 def test_a_compiled_op(cli):
     shutil.copytree(ROOT / "examples/cpp_op", cli.folder, dirs_exist_ok=True)
-    subprocess.run([sys.executable, "build.py"], cwd=cli.folder, env=environment(), check=True, capture_output=True)
+    unoptimised = environment() | {"CXXFLAGS": "-O0"}
+    subprocess.run([sys.executable, "build.py"], cwd=cli.folder, env=unoptimised, check=True, capture_output=True)
     results = cli.results("run", "audit.py", "--cases", 3, code=0)
     assert {(result["verdict"], result["oracle"]) for result in results} == {("pass", "float32")}
     definition = cli.folder / "audit.py"
