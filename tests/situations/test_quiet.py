@@ -98,3 +98,13 @@ def test_a_lack_of_memory_is_no_failure():
 
 def test_a_gradient_that_is_wrong_already_is_not_blamed_on_a_situation():
     assert findings(with_backward(torch.sin, lambda x, dy: store(2 * dy * x.cos(), dy)), X) == ("fail", ["factor"])
+
+
+def test_a_kernel_that_is_float32_inside_may_round_otherwise_in_another_layout():
+    def centred(x):  # sums in the order of memory, as a strided kernel does
+        x = x.float()
+        total = sum(x.unbind(-1) if x.is_contiguous() else x.unbind(-1)[::-1])
+        return (x - total[..., None] / x.shape[-1]).double()
+
+    x = torch.randn(4, 8, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    assert findings(with_backward(centred, lambda x, dy: dy - dy.mean(-1, keepdim=True)), x) == QUIET

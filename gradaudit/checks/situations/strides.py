@@ -127,7 +127,8 @@ def _compare(
 
 def _is_another_value(stage: Stage, y: Array) -> bool:
     subject = stage.subject
-    truth = Truth(or_nan(subject.value, y.size), subject.x, subject.y, subject.limits.eps)
+    eps = max(subject.limits.eps, stage.problem.eps)  # coarser than the dtype's, if the kernel casts its input
+    truth = Truth(or_nan(subject.value, y.size), subject.x, subject.y, eps)
     return disagreement(y, truth, is_random=False) > 0
 
 
