@@ -1,9 +1,7 @@
 """TensorFlow."""
 
 import functools
-import os
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import keras
@@ -11,12 +9,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context as eager_context
 from tensorflow.python.eager import imperative_grad
-from tensorflow.python.util import _pywrap_util_port
 
 from gradaudit.backends.base import Backend, any_of
 from gradaudit.backends.capabilities import Capabilities, Native, Watched
-from gradaudit.backends.context import Context, parse_device
 from gradaudit.backends.keras_state import KerasState
+from gradaudit.backends.tensorflow_context import TensorFlowContext
 from gradaudit.backends.training import Pull, Training
 
 # The exception's type alone cannot tell a missing kernel from a broken one.
@@ -36,45 +33,6 @@ _LACKS = any_of(
     r"(?i:not (yet |currently )?(implemented|supported)|(currently )?only supports?\b|do(es)? not (yet )?support)",
 )
 _FIXED_DTYPE = any_of(r"was expected to be an? \w+ tensor but is", r"that does not match expected type")
-
-
-class _Context(Context):
-    def _enter(self, device: str, tf32: bool, undo: ExitStack) -> None:
-        kind, index = parse_device(device)
-        # There is no public way to read the global seed, or to restore it without rewinding its stream.
-        eager = eager_context.context()
-        stream = getattr(eager, "_rng", None)
-        undo.callback(vars(eager).update, _seed=eager._seed, _rng=stream)
-        if stream is not None:
-            undo.callback(stream.setstate, stream.getstate())
-        switches = tf.config.experimental
-        undo.callback(switches.enable_tensor_float_32_execution, switches.tensor_float_32_execution_enabled())
-        switches.enable_tensor_float_32_execution(tf32)
-        if device != "cpu":
-            undo.callback(tf.config.set_soft_device_placement, tf.config.get_soft_device_placement())
-            tf.config.set_soft_device_placement(False)
-        undo.enter_context(tf.device(f"/{kind.upper()}:{index}"))
-
-    def pin(self, seed: int) -> None:
-        super().pin(seed)
-        tf.random.set_seed(seed)
-
-    def count(self, kind: str) -> int:
-        return len(tf.config.list_logical_devices(kind.upper()))
-
-    def device_of(self, tensor: Any) -> str:
-        spec = tf.DeviceSpec.from_string(tensor.backing_device)
-        return f"{spec.device_type.lower()}:{spec.device_index}"
-
-    def environment(self) -> dict[str, Any]:
-        gpus = [tf.config.experimental.get_device_details(gpu) for gpu in tf.config.list_physical_devices("GPU")]
-        return {
-            "version": tf.__version__,
-            "keras": keras.__version__,
-            "onednn": bool(_pywrap_util_port.IsMklEnabled()),
-            "xla_flags": os.environ.get("XLA_FLAGS", ""),
-            "gpus": [gpu.get("device_name", "unknown") for gpu in gpus],
-        }
 
 
 def _is_variable(item: Any) -> bool:
@@ -131,7 +89,7 @@ def _each_unit(body: Native, shape: tuple[int, ...], dtype: str) -> list[np.ndar
 class TensorFlow(Backend):
     name = "tensorflow"
     lacks = _LACKS
-    context = _Context(name)
+    context = TensorFlowContext(name)
     can = Capabilities(
         dense=_dense,
         is_variable=_is_variable,

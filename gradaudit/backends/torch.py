@@ -1,7 +1,6 @@
 """PyTorch."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
 from typing import Any
 
 import ml_dtypes
@@ -11,7 +10,7 @@ from torch.autograd import forward_ad
 
 from gradaudit.backends.base import Backend, any_of
 from gradaudit.backends.capabilities import Capabilities, Native
-from gradaudit.backends.context import Context, parse_device
+from gradaudit.backends.torch_context import TorchContext
 from gradaudit.backends.torch_graph import is_once_differentiable, watch
 from gradaudit.backends.torch_state import TorchState
 from gradaudit.backends.torch_training import TRAINING, dense, gradients, record
@@ -26,41 +25,6 @@ _LACKS = any_of(
     r"(?i:unsupported dtype|not supported for|Low precision dtypes not supported)",
 )
 _COMPILERS = {"graph": "aot_eager", "dynamic": "aot_eager", "jit": "inductor"}
-
-
-class _Context(Context):
-    device = "cpu"  # in PyTorch's own spelling
-
-    def _enter(self, device: str, tf32: bool, undo: ExitStack) -> None:
-        kind, index = parse_device(device)
-        undo.callback(setattr, self, "device", self.device)
-        self.device = f"cuda:{index}" if kind == "gpu" else "cpu"
-        undo.enter_context(torch.random.fork_rng([index] if kind == "gpu" else []))
-        undo.enter_context(torch.inference_mode(False))
-        undo.enter_context(torch.enable_grad())
-        if kind == "gpu":
-            undo.enter_context(torch.cuda.device(index))
-            undo.enter_context(torch.device(self.device))  # for the tensors that the function makes itself
-            for switches in (torch.backends.cuda.matmul, torch.backends.cudnn):
-                undo.callback(setattr, switches, "allow_tf32", switches.allow_tf32)
-                switches.allow_tf32 = tf32
-
-    def seed(self, seed: int) -> None:
-        super().seed(seed)
-        # Not torch.manual_seed, which also reseeds devices whose state the session has not saved.
-        torch.default_generator.manual_seed(seed)
-        if self.device != "cpu":
-            torch.cuda.manual_seed(seed)
-
-    def count(self, kind: str) -> int:
-        return torch.cuda.device_count() if kind == "gpu" else 1
-
-    def device_of(self, tensor: Any) -> str:
-        return f"gpu:{tensor.device.index}" if tensor.is_cuda else "cpu:0"
-
-    def environment(self) -> dict[str, Any]:
-        gpus = [torch.cuda.get_device_name(index) for index in range(self.count("gpu"))]
-        return {"version": str(torch.__version__), "onednn": torch.backends.mkldnn.is_available(), "gpus": gpus}
 
 
 def _is_variable(item: Any) -> bool:
@@ -88,7 +52,7 @@ def _traceable(target: Callable[..., Any], execution: str) -> Callable[..., Any]
 class Torch(Backend):
     name = "torch"
     lacks = _LACKS
-    context: _Context = _Context(name)
+    context: TorchContext = TorchContext(name)
     can = Capabilities(
         dense=dense,
         copy=torch.clone,
