@@ -39,6 +39,7 @@ def check(
     baseline: Callable[..., Any] | None = None,
     within: float = 2,
     allow: str | Sequence[str] = (),
+    method: str | None = None,
 ) -> Result:
     """Judge the derivative of `fn` at `inputs`, and return the verdict with its evidence.
 
@@ -55,6 +56,7 @@ def check(
     rtol: the relative error to allow on top, for a gradient that is approximate by design.
     baseline: another implementation. The check fails if our relative error is over `within` times its own.
     allow: the names of situations or warnings to accept, such as "overwrites-input". The result still lists them.
+    method: "jacobian" for full Jacobians, or "probe" for a fixed number of calls; by default it follows the size.
 
     Raises ValueError for arguments that make no sense. Whatever `fn` raises becomes a verdict.
     """
@@ -68,7 +70,7 @@ def check(
         names.tolerance(tolerance)
     if cotangent is not None and mode != "reverse":
         raise UsageError(f"a cotangent belongs to mode 'reverse', not '{mode}'")
-    options = Options.of(outputs, rtol, loading.resolve(baseline), within, allow, cotangent)
+    options = Options.of(outputs, rtol, loading.resolve(baseline), within, allow, method, cotangent)
     seed = int(seed) if isinstance(seed, Integral) else seed
     declared: dict[str, Any] = {"seed": seed, "reference": reference, "rule": gradient, "options": options}
     framework, dtype, device = _setting(fn, inputs, dtype, backend, device)

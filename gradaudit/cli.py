@@ -61,6 +61,7 @@ Outputs = Annotated[
 ]
 Baseline = Annotated[str | None, Option(metavar="MODULE:NAME", help="Fail if less accurate than this implementation.")]
 Within = Annotated[float | None, Option(metavar="X", help="The times its error that still pass. Default: 2.")]
+Method = Annotated[str | None, Option(metavar="M", help="jacobian or probe. Default: by the size.")]
 Allow = Annotated[
     list[str] | None,
     Option("--allow", metavar="NAME,...", help="Accept a situation or a warning, such as overwrites-input."),
@@ -107,6 +108,7 @@ def run(
     outputs: Outputs = None,
     baseline: Baseline = None,
     within: Within = None,
+    method: Method = None,
     allow: Allow = None,
     tf32: Tf32 = None,
     strict: Annotated[bool | None, Option("--strict/--no-strict", help="Exit 1 on any verdict but pass.")] = None,
@@ -161,6 +163,7 @@ def replay(
     outputs: Outputs = None,
     baseline: Baseline = None,
     within: Within = None,
+    method: Method = None,
     allow: Allow = None,
     tf32: Tf32 = None,
     save: Annotated[Path | None, Option(metavar="FILE.npz", help="Save the inputs and both Jacobians.")] = None,

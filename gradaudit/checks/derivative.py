@@ -12,6 +12,7 @@ from gradaudit.checks.oracles import Oracle, Oracles, distance
 from gradaudit.checks.subject.program import Misplaced, Program, or_nan
 from gradaudit.checks.subject.reference import Reference, bind_reference, bind_rule
 from gradaudit.model.arguments import Tensor
+from gradaudit.model.errors import UsageError
 from gradaudit.numerics import judge
 from gradaudit.numerics.evidence import Pooled
 from gradaudit.numerics.problem import Origin, Problem, Product
@@ -19,6 +20,7 @@ from gradaudit.numerics.ruling.tolerance import largest
 from gradaudit.numerics.streams import Streams
 
 _GROSS = 20  # an error this many times the oracle's distance from the subject is not that distance's doing
+_LONGEST_SIDE = 2**12  # of a Jacobian that is asked for; a dozen such matrices take 1.5 GiB
 _SYMMETRIC_ONLY = (
     "an input is exactly symmetric, and the gradient is right for symmetric changes only; "
     "if the op expects such a matrix, draw it with symmetric=True"
@@ -65,6 +67,11 @@ def _judge(function: Program, name: str, bound: float | None) -> Judgement:
         _ = subject.y
     except Exception as error:
         raise BackwardRaised from error
+    if call.options.method == "jacobian" and max(subject.x.size, subject.y.size) > _LONGEST_SIDE:
+        raise UsageError(
+            f"method 'jacobian' takes up to {_LONGEST_SIDE:,} input and output numbers, and this case has "
+            f"{subject.x.size:,} and {subject.y.size:,}; use 'probe'"
+        )
     reference = bind_reference(call, subject) if call.has_reference and not mode.steps else None
     oracles = Oracles(subject, lambda *how: mode.applied_to(Program.of(call, *how)), reference)
     find_witness = cache(lambda: oracles.witness(mode.reverse))
@@ -86,6 +93,7 @@ def _judge(function: Program, name: str, bound: float | None) -> Judgement:
             bound=bound,
             rtol=call.options.rtol,
             upstream=scope.upstream(subject) if name == "reverse" else None,
+            method=call.options.method,
             thorough=call.thorough,
         )
 

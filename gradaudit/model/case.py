@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-OPTIONS = ("outputs", "rtol", "baseline", "within")  # where a case sets one, it takes the place of the definition's
+# Where a case sets one, it takes the place of the definition's.
+OPTIONS = ("outputs", "rtol", "baseline", "within", "method")
 TIMEOUT = 300.0  # seconds, by default
 
 
@@ -35,6 +36,7 @@ class Case:
     rtol: float | None = None
     baseline: str | None = None
     within: float | None = None
+    method: str | None = None
     allow: tuple[str, ...] = ()  # beside what the definition allows
     timeout: float = TIMEOUT
     stamp: str = ""  # a digest of the code, versions and settings that the result depends on

@@ -11,6 +11,7 @@ REAL_DTYPES = ("float16", "bfloat16", "float32", "float64")
 DTYPES = (*REAL_DTYPES, "complex64", "complex128")
 MODES = ("value", "reverse", "forward", "reverse-reverse", "forward-reverse", "forward-forward", "rejects")
 EXECUTIONS = ("eager", "graph", "dynamic", "jit")
+METHODS = ("jacobian", "probe")
 BACKENDS = ("tensorflow", "torch", "jax")
 SITUATIONS = (
     *("overwrites-upstream", "overwrites-input", "unwritten", "layout", "interleaved", "second-backward"),
@@ -24,7 +25,7 @@ PATTERNS = (
 )
 WARNINGS = ("lost-digits", "nan-at-kink", "constant")
 
-_VALID = {"dtype": DTYPES, "mode": MODES, "execution": EXECUTIONS, "backend": BACKENDS}
+_VALID = {"dtype": DTYPES, "mode": MODES, "execution": EXECUTIONS, "backend": BACKENDS, "method": METHODS}
 _ALIASES = {
     "dtype": {
         **dict.fromkeys(["fp16", "f16", "half"], "float16"),
@@ -36,12 +37,13 @@ _ALIASES = {
     },
     "mode": {"vjp": "reverse", "backward": "reverse", "jvp": "forward"},
     "execution": {"xla": "jit"},
+    "method": {},
     "backend": {"tf": "tensorflow", "pytorch": "torch"},
 }
 
 
 def canonical(kind: str, word: str) -> str:
-    """The standard spelling of a dtype, mode, execution or back end."""
+    """The standard spelling of a dtype, mode, execution, method or back end."""
     name = word.strip().lower().replace("_", "-")
     name = _ALIASES[kind].get(name, name)
     if name not in _VALID[kind]:

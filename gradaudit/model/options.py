@@ -20,15 +20,20 @@ class Options:
     within: float = 2
     cotangent: Any = None
     allow: tuple[str, ...] = ()  # the situations and warnings that are accepted
+    method: str | None = None  # None: by the size
 
     @classmethod
     def of(
-        cls, outputs: Any, rtol: float, baseline: Any, within: float, allow: Any, cotangent: Any = None
+        cls, outputs: Any, rtol: float, baseline: Any, within: float, allow: Any, method: Any, cotangent: Any = None
     ) -> "Options":
         if not (baseline is None or callable(baseline) or isinstance(baseline, str)):
             raise UsageError(f"baseline must be another implementation of the function, not {baseline!r}")
         chosen = () if outputs is None else selectors(outputs)
-        return cls(chosen, share(rtol), baseline, factor(within), cotangent, allowed(allow))
+        return cls(chosen, share(rtol), baseline, factor(within), cotangent, allowed(allow), method_named(method))
+
+
+def method_named(given: str | None) -> str | None:
+    return None if given is None else names.canonical("method", str(given))
 
 
 def selectors(given: Selector | Iterable[Selector]) -> tuple[Selector, ...]:

@@ -87,6 +87,7 @@ def replay_line(result: Result, draws: Mapping[str, Any] | None = None) -> str:
         *(("--outputs", selector, None) for selector in case.outputs or ()),
         ("--baseline", case.baseline, None),
         ("--within", case.within, None),
+        ("--method", case.method, None),
         ("--allow", ",".join(case.allow), ""),
         ("--backend", case.source.backend, None),
         *(("--shape", ",".join(map(str, shape)) or "()", None) for shape in case.source.shapes),

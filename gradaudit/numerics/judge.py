@@ -38,7 +38,7 @@ def by_reference(problem: Problem, reference: Product) -> Outcome:
 
 
 def _by_size(problem: Problem) -> Outcome:
-    method = jacobian if problem.is_small else reverse_probe if problem.reverse else forward_probe
+    method = jacobian if problem.uses_jacobians else reverse_probe if problem.reverse else forward_probe
     try:
         return decide(problem, _pooled(problem, method.gather(problem)))
     except WrongWitness:

@@ -58,6 +58,7 @@ class Problem:
     bound: float | None = None  # the user's own tolerance
     rtol: float = 0  # the share of its largest entry by which the gradient is approximate on purpose
     upstream: Array | None = None  # the user's own cotangent
+    method: str | None = None  # the user's own choice
     thorough: bool = True  # go on to the other inputs after a failure
     inside: str | None = None  # the narrower type that the oracle turned out to compute in
 
@@ -80,9 +81,10 @@ class Problem:
         return self.eps > HALF_EPS
 
     @property
-    def is_small(self) -> bool:
-        """Whether full Jacobians are affordable."""
-        return self.x.size <= _JACOBIAN_INPUTS and self.outputs <= _JACOBIAN_OUTPUTS
+    def uses_jacobians(self) -> bool:
+        """As the user asks, or else where they are affordable."""
+        is_small = self.x.size <= _JACOBIAN_INPUTS and self.outputs <= _JACOBIAN_OUTPUTS
+        return self.method == "jacobian" if self.method else is_small
 
     @property
     def filled_blocks(self) -> list[int]:

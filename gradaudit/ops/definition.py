@@ -64,6 +64,7 @@ def op(
     baseline: Any = None,
     within: float = 2,
     allow: str | Sequence[str] = (),
+    method: str | None = None,
 ) -> Callable[[Sampler], Op]:
     """Turn a sampler into the definition of an op.
 
@@ -74,12 +75,12 @@ def op(
     fixed: cases that every sweep starts with, each given as values for the sampler's draws.
     invalid: inputs that the op must refuse.
     backend: the framework, where the target does not show it.
-    outputs, rtol, baseline, within, allow: as for `check`.
+    outputs, rtol, baseline, within, allow, method: as for `check`.
     """
     if not callable(target) and not isinstance(target, str):
         raise UsageError(f"an op's target must be callable or 'module:name', not {target!r}")
     declared = names.canonical_list("dtype", [dtypes] if isinstance(dtypes, str) else map(names.of_dtype, dtypes))
-    options = Options.of(outputs, rtol, baseline, within, allow)
+    options = Options.of(outputs, rtol, baseline, within, allow, method)
 
     def define(sampler: Sampler) -> Op:
         if not callable(sampler):

@@ -51,6 +51,7 @@ class _Op(Table):
     baseline: str | None = None
     within: float = 2
     allow: Words = ()
+    method: str | None = None
 
 
 class File(Table):

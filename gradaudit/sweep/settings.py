@@ -60,6 +60,7 @@ class FileSettings(Table):
     rtol: Annotated[float, AfterValidator(options.share)] | None = None
     baseline: str | None = None
     within: Annotated[float, AfterValidator(options.factor)] | None = None
+    method: Annotated[str | None, AfterValidator(options.method_named)] = None
     allow: Annotated[Words, AfterValidator(options.allowed)] = ()
     strict: bool = False
     jobs: Annotated[int, _count("jobs", 512)] | None = None

@@ -21,7 +21,7 @@ def gather_by_rule(problem: Problem, backward: Product) -> Iterator[Account]:
     if problem.reverse:
         return _gather(problem, backward, "rule")
     rows = np.arange(problem.outputs)
-    if not problem.is_small:
+    if not problem.uses_jacobians:
         rows = problem.streams.named("outputs").permutation(rows)[:_SAMPLED_OUTPUTS]
     gradients = [backward(problem.x, one_hot(problem.outputs, row)) for row in rows.tolist()]
     matrix = np.array(gradients).reshape(-1, problem.x.size)
@@ -53,12 +53,12 @@ def _gather(problem: Problem, truth: Product, source: Source, unsampled: Array |
 
     for block in problem.filled_blocks:
         rulings = []
-        if problem.is_small:
+        if problem.uses_jacobians:
             units = np.eye(problem.outputs) if problem.reverse else np.eye(problem.x.size)[problem.blocks[block]]
             rulings.append(rule(problem, compared(block, units, True)))
         dense = compared(block, problem.tested_vectors(block), False)
         rulings.append((glance if rulings and rulings[0].failure else rule)(problem, dense))
-        counted = rulings[0].status if problem.is_small else rulings[0].status[0]
+        counted = rulings[0].status if problem.uses_jacobians else rulings[0].status[0]
         has_slope = bool((dense.scale > tolerance.underflow(problem)).any())
         account = Account(block, tuple(rulings), tally(counted), has_slope)
         yield with_bias(problem, replace(account, only_zeros=not account.judged))

@@ -52,7 +52,7 @@ def with_sums(problem: Problem, account: Account) -> Account:
             return replace(account, pooled=(found,))
         return account
     # A narrow oracle's projections vouch only for large entries, and its half-precision Jacobians for little more.
-    is_blunt = problem.oracle.is_half or (problem.oracle.is_narrow and problem.is_half and not problem.is_small)
+    is_blunt = problem.oracle.is_half or (problem.oracle.is_narrow and problem.is_half and not problem.uses_jacobians)
     is_doubtful = is_faint(account.counts) or account.unexplained or is_blunt
     if not is_doubtful or account.counts[Status.STAIRCASE]:
         return account

@@ -198,7 +198,7 @@ def _term_size(problem: Problem, block: int) -> Array:
         x = x[where]
     else:
         # The entry may depend on any input, and the smallest of very many would excuse anything.
-        x = (x if problem.is_small else typical)[: problem.origin.inputs].min()
+        x = (x if problem.uses_jacobians else typical)[: problem.origin.inputs].min()
     return np.maximum(problem.size / x, 1) * np.maximum(1 / x, 1) ** (problem.origin.order - 1)
 
 

@@ -89,7 +89,7 @@ def decide(problem: Problem, accounts: Iterable[Account]) -> Outcome:
             break
     counts = sum((account.counts for account in taken), Counter[Status]())
     counts += Counter({Status.NOT_REACHED: _entries(problem) - counts.total()})
-    return Outcome("jacobian" if problem.is_small else "probe", tuple(taken), counts, tuple(_doubts(problem, taken)))
+    return Outcome("jacobian" if problem.uses_jacobians else "probe", tuple(taken), counts, tuple(_doubts(problem, taken)))
 
 
 def doubt_about_values(ruling: ValueRuling) -> Doubt | None:
@@ -101,7 +101,7 @@ def doubt_about_values(ruling: ValueRuling) -> Doubt | None:
 
 
 def _entries(problem: Problem) -> int:
-    if problem.is_small:
+    if problem.uses_jacobians:
         return problem.outputs * problem.x.size
     return problem.x.size if problem.reverse else problem.outputs * len(problem.filled_blocks)
 

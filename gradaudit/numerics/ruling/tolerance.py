@@ -57,7 +57,7 @@ def own(problem: Problem, evidence: Evidence) -> Array:
     size = largest(size, 1) if evidence.is_jacobian else largest(size / lengths, 0) * lengths
     if evidence.source == "differences":
         # A function that loses a term to rounding is flat, which no error bar shows.
-        share = _SCREEN_STEPS * problem.oracle.eps**0.5 if problem.is_small else _FLAT_ULPS * problem.oracle.eps
+        share = _SCREEN_STEPS * problem.oracle.eps**0.5 if problem.uses_jacobians else _FLAT_ULPS * problem.oracle.eps
         unseen = share * np.minimum(evidence.scale, lengths)
     else:
         unseen = ROUNDINGS * problem.witness().eps * evidence.scale
