@@ -58,6 +58,7 @@ class Capabilities:
     dense: Callable[[Any], Any] = lambda output: output
     # A differentiable copy that a function may write into.
     copy: Callable[[Any], Any] = lambda tensor: tensor
+    has_writes: bool = False  # and so `copy` is a real one
     # Whether a function might read this tensor from elsewhere instead of from its argument.
     is_variable: Callable[[Any], bool] = lambda item: False
     # Whether the caller has asked for this tensor's gradient, in a framework where tensors say so.

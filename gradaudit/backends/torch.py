@@ -1,6 +1,7 @@
 """PyTorch."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import ml_dtypes
@@ -24,7 +25,13 @@ _LACKS = any_of(
     r"does not (currently )?support (double backward|complex|automatic differentiation)",
     r"(?i:unsupported dtype|not supported for|Low precision dtypes not supported)",
 )
+_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _COMPILERS = {"graph": "aot_eager", "dynamic": "aot_eager", "jit": "inductor"}
+
+
+@cache
+def _name_of(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 def _is_variable(item: Any) -> bool:
@@ -56,6 +63,7 @@ class Torch(Backend):
     can = Capabilities(
         dense=dense,
         copy=torch.clone,
+        has_writes=True,
         is_variable=_is_variable,
         wants_gradient=lambda tensor: tensor.requires_grad,
         state=TorchState,
@@ -65,9 +73,11 @@ class Torch(Backend):
     training = TRAINING
 
     def tensor(self, array: np.ndarray) -> Any:
-        if array.dtype == ml_dtypes.bfloat16:
+        if array.dtype == _BFLOAT16:
             return self.tensor(array.view(np.int16)).view(torch.bfloat16)
-        return torch.from_numpy(np.array(array, order="C")).to(self.context.device)
+        is_usable = isinstance(array, np.ndarray) and array.flags.carray
+        tensor = torch.from_numpy(array if is_usable else np.array(array, order="C"))
+        return tensor if self.context.device == "cpu" else tensor.to(self.context.device)
 
     def array(self, tensor: Any) -> np.ndarray:
         if tensor.dtype == torch.bfloat16:
@@ -78,13 +88,13 @@ class Torch(Backend):
         return isinstance(item, torch.Tensor)
 
     def dtype(self, tensor: Any) -> str:
-        return str(tensor.dtype).removeprefix("torch.")
+        return _name_of(tensor.dtype)
 
     def vjp(self, function: Native, primals: Sequence[Any]) -> Pull:
         def pull(cotangents: Sequence[Any]) -> list[Any]:
             # A new forward pass each time, because fused kernels often overwrite what they saved.
             nested = any(primal.requires_grad for primal in primals)
-            leaves = [primal if primal.requires_grad else primal.clone().requires_grad_() for primal in primals]
+            leaves = [primal if primal.requires_grad else primal.detach().requires_grad_() for primal in primals]
             try:
                 found = gradients(function(*leaves), leaves, cotangents, create_graph=nested)
             except RuntimeError as error:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
@@ -56,7 +56,7 @@ def _looks_symmetric(tensor: Tensor) -> bool:
     values = tensor.values
     square = tensor.wrt and not tensor.symmetric and values.ndim >= 2 and values.shape[-1] == values.shape[-2] > 1
     # A constant matrix is symmetric by accident.
-    return square and np.unique(values).size > 1 and np.array_equal(values, values.conj().swapaxes(-1, -2))
+    return square and np.array_equal(values, values.conj().swapaxes(-1, -2)) and np.unique(values).size > 1
 
 
 def _judge(function: Program, name: str, bound: float | None) -> Judgement:
@@ -85,7 +85,7 @@ def _judge(function: Program, name: str, bound: float | None) -> Judgement:
             lambda x: subject.y if x is subject.x else or_nan(subject.value, subject.y.size)(x),
             *subject.limits,
             round_point=subject.inputs.round,
-            round_vector=(subject.outputs if mode.reverse else subject.inputs).round,
+            round_vector=partial((subject.outputs if mode.reverse else subject.inputs).round, compact=True),
             oracle=oracle.differences,
             find_witness=find_witness,
             streams=streams,
@@ -160,7 +160,7 @@ def _is_gross(judgement: Judgement, gap: float) -> bool:
         return False
     if isinstance(failure, Pooled):
         return failure.error > _GROSS * gap
-    return failure.ruling.error[failure.at] > _GROSS * gap * failure.evidence.scale[failure.row, 0]
+    return failure.error > _GROSS * gap * failure.evidence.scale[failure.row, 0]
 
 
 def _by_reference_gradient(judgement: Judgement, reference: Reference) -> Judgement:

@@ -12,12 +12,11 @@ from gradaudit.checks.subject.layout import Slot
 from gradaudit.checks.wording import detached_output, entry_at, fault_text, is_missing
 from gradaudit.model.result import Diagnosis, Fault
 from gradaudit.numerics import accuracy, patterns
-from gradaudit.numerics.evidence import Pooled, Ruling, Spot
+from gradaudit.numerics.evidence import Pooled, Ruling, Sample, Spot, errors
 from gradaudit.numerics.ladder import Estimate
 from gradaudit.numerics.patterns import Comparison
 from gradaudit.numerics.ruling import exclusions
 from gradaudit.numerics.ruling.rule import glance
-from gradaudit.numerics.status import Status, explain
 
 _WORST_ENTRIES = 4
 _DIAGNOSED = 8  # failing inputs that get a pattern
@@ -60,6 +59,7 @@ def _of_first(judgement: Judgement, is_pictured: bool) -> Diagnosis:
     if isinstance(failure, Pooled):
         name, hint = _pooled_pattern(judgement, failure, f"the gradient of {slot.name}")
         return Diagnosis([name], [hint])
+    failure = Spot(failure.ruling.whole(), failure.row, failure.entry)
     ruling, tiles = _fullest(judgement, failure, slot, is_pictured)
     found = list(_patterns(judgement, failure, _comparison(judgement, ruling, slot), slot))
     error = accuracy.relative_error(judgement.problem, account)
@@ -73,8 +73,10 @@ def picture(judgement: Judgement, failure: Spot, ruling: Ruling | None = None, t
     """The worst entries and their map, from the failure's own ruling or a fuller one."""
     ruling, slot = ruling or failure.ruling, judgement.subject.inputs.slots[failure.evidence.block]
     wrong = ruling.wrong
-    order = np.argsort(-np.where(wrong, ruling.error, 0), axis=None, kind="stable")[:_WORST_ENTRIES]
-    spots = [Spot(ruling, *divmod(int(i), wrong.shape[1])) for i in order if wrong.flat[i]] or [failure]
+    size = errors(*(array[wrong] for array in ruling.compared))
+    least = np.partition(size, -_WORST_ENTRIES)[-_WORST_ENTRIES] if size.size > _WORST_ENTRIES else 0
+    places = np.flatnonzero(wrong)[size >= least][np.argsort(-size[size >= least], kind="stable")[:_WORST_ENTRIES]]
+    spots = [Spot(ruling, *divmod(int(place), wrong.shape[1])) for place in places] or [failure]
     entries = [entry_at(judgement, spot) for spot in spots]
     return Diagnosis(entries=entries, heat_map=maps.heat_map(judgement, spots[0], slot, tiles))
 
@@ -93,32 +95,21 @@ def _fullest(judgement: Judgement, failure: Spot, slot: Slot, is_pictured: bool)
     The number says how many tiles of the tensor then have a measured entry.
     """
     problem, ruling, evidence = judgement.problem, failure.ruling, failure.evidence
-    if not problem.reverse or judgement.outcome.method == "jacobian" or ruling.judged.mean() > 0.5:
+    if not problem.reverse or judgement.outcome.method == "jacobian" or ruling.coverage > 0.5:
         return ruling, maps.CELLS
     size, row = evidence.theoretical.shape[1], slice(failure.row, failure.row + 1)
     cost = problem.x.size + problem.outputs
     count = min(size, max(_FEWEST_COLUMNS, _COLUMN_BUDGET // cost))
     tiles = min(max(count, min(_TILE_BUDGET // cost, _ENOUGH_TILES) * is_pictured), maps.CELLS)
-    truth = Estimate(ruling.numerical[row].copy(), np.full((1, size), np.inf))
     lattice = maps.lattice(slot, failure.column, tiles)
     others = problem.streams.named("diagnosis").choice(size, count, replace=False)
     sample = np.concatenate([lattice, others[~np.isin(others, lattice)][: max(count - lattice.size, 0)]])
-    for entry in sample:
-        estimate = problem.oracle.quick(*problem.line(evidence.block, evidence.vectors[failure.row], int(entry)))
-        truth.value[0, entry], truth.bar[0, entry] = estimate.value[0], _UNCONFIRMED * estimate.bar[0]
-    fuller = glance(
-        problem, exclusions.screened(problem, evidence.block, evidence.vectors[row], evidence.theoretical[row], truth)
-    )
-    status = explain(fuller.status, ~np.isin(np.arange(size), sample), Status.NOT_SAMPLED)
+    sample, vectors, product = np.unique(sample), evidence.vectors[row], evidence.theoretical[failure.row]
+    value, bar = np.hstack([problem.oracle.quick(*problem.line(evidence.block, vectors[0], int(i))) for i in sample])
+    compared = vectors, product[None, sample], Estimate(value[None], _UNCONFIRMED * bar[None])
+    measured = exclusions.screened(problem, evidence.block, *compared, sample=Sample(sample, product))
     # The confirmed entry keeps what its ladder found.
-    is_failure = np.arange(size) == failure.column
-    fuller = replace(
-        fuller,
-        status=np.where(is_failure, ruling.status[row], status),
-        numerical=np.where(is_failure, ruling.numerical[row], fuller.numerical),
-        tolerance=np.where(is_failure, ruling.tolerance[row], fuller.tolerance),
-    )
-    return fuller, tiles
+    return glance(problem, measured).whole().with_failure(0, failure), tiles
 
 
 def _as_compared(ruling: Ruling) -> Comparison:
@@ -129,14 +120,16 @@ def _comparison(judgement: Judgement, ruling: Ruling, slot: Slot) -> Comparison:
     """Everything compared for the failing input, laid out like that input where the evidence allows."""
     evidence, reverse = ruling.evidence, judgement.problem.reverse
     rulings = judgement.outcome.rulings(evidence.block) if reverse and evidence.is_jacobian else [ruling]
-    fields = [np.vstack(parts) for parts in zip(*map(_as_compared, rulings), strict=True)]
+    fields = [
+        np.vstack(parts) if len(parts) > 1 else parts[0] for parts in zip(*map(_as_compared, rulings), strict=True)
+    ]
     if not reverse:
         if not (evidence.is_jacobian and len(evidence.vectors) == slot.size):
             return Comparison(*(field.reshape(-1) for field in fields))
         fields = [field.T for field in fields]
     got, want, allowed, known = fields
     if slot.is_complex:
-        got, want = (np.ascontiguousarray(a).view(np.complex128) for a in (got, want))
+        got, want = (np.ascontiguousarray(a, float).view(np.complex128) for a in (got, want))
         allowed, known = np.hypot(allowed[:, ::2], allowed[:, 1::2]), known[:, ::2] & known[:, 1::2]
     return Comparison(*(a.reshape(len(a), *slot.shape) for a in (got, want, allowed, known)))
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from gradaudit.checks.judgement import Judgement
 from gradaudit.checks.subject.layout import Slot
+from gradaudit.model.arrays import piecewise
 from gradaudit.model.result import HeatMap
-from gradaudit.numerics.evidence import Spot
+from gradaudit.numerics.evidence import Spot, errors
 from gradaudit.numerics.ladder import Array
 
 _ROWS, _COLUMNS = 12, 32  # which fit a terminal
@@ -69,7 +70,8 @@ def _edges(shape: tuple[int, int], tiles: int) -> list[list[int]]:
 def _worst_of_tiles(spot: Spot, shape: tuple[int, int], tiles: int) -> Array:
     """The position of each tile's most wrong entry, or else of a judged one."""
     ruling = spot.ruling
-    rank = np.where(ruling.wrong[spot.row], 2 + ruling.error[spot.row], ruling.judged[spot.row]).reshape(shape)
+    error = piecewise(errors, *(array[spot.row] for array in ruling.compared))
+    rank = np.where(ruling.wrong[spot.row], 2 + error, ruling.judged[spot.row]).reshape(shape)
 
     def worst(top: int, bottom: int, left: int, right: int) -> int:
         row, column = divmod(int(rank[top:bottom, left:right].argmax()), right - left)

@@ -161,7 +161,8 @@ class Oracles:
         y = program.y if program else function(subject.x)
         differences = Differences(function, subject.x, eps, self._magnitudes, program.limits.tiny if program else 0)
         # An output that overflows in the dtype under test has no derivative there.
-        differences.y = np.where(np.isfinite(subject.y), y, np.nan)
+        alive = np.isfinite(subject.y)
+        differences.y = np.asarray(y if alive.all() else np.where(alive, y, np.nan), float)
         gap = distance(subject, value, y)
         # Two dropout masks give one value where they differ only at zeros.
         if not gap and subject.call.is_random and program is not subject and self._distance_nearby(value):

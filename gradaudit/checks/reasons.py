@@ -59,7 +59,7 @@ def _deciders(decided: list[tuple[str, np.ndarray]]) -> Iterator[Line]:
 
 def _of_failure(judgement: Judgement, spot: Spot) -> str:
     name = spot.ruling.deciders[spot.ruling.decider[spot.at]]
-    if spot.ruling.error[spot.at] <= tolerance.first(judgement.problem, spot.evidence)[spot.at]:
+    if spot.error <= tolerance.first(judgement.problem, spot.evidence)[spot.at]:
         return "it is small beside the largest entry, but large beside its own size, and stays so at other points"
     if judgement.problem.bound is not None:
         limit = "it is outside the tolerance that was given"

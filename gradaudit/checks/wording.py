@@ -67,7 +67,7 @@ def to_result(judgement: Judgement) -> Result:
         result.max_error, result.tolerance = float(size), float(size * fault.allowed / fault.error)
     elif spot := outcome.worst():
         result.worst = entry_at(judgement, spot)
-        result.max_error, result.tolerance = float(spot.ruling.error[spot.at]), float(spot.ruling.tolerance[spot.at])
+        result.max_error, result.tolerance = spot.error, float(spot.ruling.tolerance[spot.at])
 
     if judgement.caveat:
         result.verdict, result.reason = "inconclusive", judgement.caveat
@@ -121,7 +121,7 @@ def entry_at(judgement: Judgement, spot: Spot) -> Entry:
     unit = int(evidence.vectors[spot.row].argmax()) if evidence.is_jacobian else None
     position: int | None
     if judgement.problem.reverse:
-        position, output = spot.column, unit
+        position, output = spot.entry, unit
     else:
         position, output = None if unit is None else unit - block.start, spot.column
     index, part = (None, None) if position is None else slot.locate(position)
@@ -168,7 +168,7 @@ def detached_output(judgement: Judgement) -> str | None:
     if len(outputs.slots) < 2 or not problem.reverse or not failed:
         return None
     rng, where = np.random.default_rng(0), problem.blocks[failed.block]
-    vector, sizes = problem.dense_vectors(0, rng)[0], problem.oracle.magnitudes[where]
+    vector, sizes = problem.dense_vector(0, rng), problem.oracle.magnitudes[where]
     moves = abs(problem.oracle.change(Direction(where, signed(rng, sizes.size) * sizes), _SMALL_STEP)) > 0
     for slot, block in zip(outputs.slots, outputs.blocks, strict=True):
         alone = np.zeros(vector.size)

@@ -58,4 +58,4 @@ def coarsest(dtypes: list[str]) -> str:
 def rounded(values: Any, name: str) -> np.ndarray:
     """`values` as the dtype holds them, in double precision."""
     with np.errstate(over="ignore"):
-        return np.asarray(values).astype(numpy_dtype(name)).astype(like("float64", name))
+        return np.asarray(values).astype(numpy_dtype(name), copy=False).astype(like("float64", name), order="C")

@@ -1,15 +1,17 @@
 """How accurate one input's gradient is, how fine the check of it was, and what else is worth knowing about it."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from gradaudit.model.arrays import pieces, piecewise
 from gradaudit.numerics.differences import Direction
-from gradaudit.numerics.evidence import Account, Pooled, Ruling
+from gradaudit.numerics.evidence import Account, Pooled, Ruling, errors
 from gradaudit.numerics.ladder import MARGIN, Array
 from gradaudit.numerics.problem import Problem, Product
-from gradaudit.numerics.ruling.tolerance import largest, underflow
+from gradaudit.numerics.ruling.tolerance import largest, norm, underflow
 from gradaudit.numerics.status import Status, is_judged
 from gradaudit.numerics.streams import signed
 
@@ -35,22 +37,22 @@ def relative_error(problem: Problem, account: Account) -> float | None:
     if isinstance(account.fault, Pooled):
         return account.fault.error
     sums = [found.error for found in account.pooled if found.kind == "sums"]
-    if sums and (fullest is None or not fullest.judged.all() or problem.oracle.is_half):
+    if sums and (fullest is None or fullest.coverage < 1 or problem.oracle.is_half):
         return sums[0]
     return of_ruling(fullest) if fullest else None
 
 
 def of_ruling(ruling: Ruling) -> float | None:
     """The relative error of its judged entries."""
-    return _ratio(ruling.error, np.where(ruling.judged, ruling.numerical, 0))
+    return _ratio_of(lambda *piece: (errors(*piece), np.where(is_judged(piece[2]), piece[1], 0)), *ruling.compared)
 
 
 def resolution(account: Account) -> float | None:
     """The smallest relative error in the whole gradient that some comparison would not have allowed."""
     limits = [found.allowed for found in account.pooled]
     for ruling in account.rulings:
-        telling = ruling.judged & (ruling.numerical != 0)
-        limits.append(float(np.min(ruling.tolerance / abs(ruling.numerical), where=telling, initial=np.inf)))
+        for judged, want, allowed in pieces(ruling.judged, ruling.numerical, ruling.tolerance):
+            limits.append(float(np.where(judged & (want != 0), allowed / abs(want), np.inf).min(initial=np.inf)))
     return least if np.isfinite(least := min(limits, default=np.inf)) else None
 
 
@@ -59,11 +61,12 @@ def lost_digits(problem: Problem, account: Account) -> float | None:
     ruling = account.rulings[0]
     evidence = ruling.evidence
     compared = (ruling.judged | (ruling.status == Status.SENSITIVE)) & np.isfinite(evidence.theoretical)
-    size = np.where(compared, abs(ruling.numerical), 0)
-    large = size >= largest(size) / 2
-    if not largest(size) > max(underflow(problem) / _NO_DIGIT, _CLEAR_BARS * float(largest(evidence.bar[large]))):
+    top = max(largest(want[known]) for want, known in pieces(ruling.numerical, compared))
+    large = piecewise(lambda want, known: known & (abs(want) >= top / 2), ruling.numerical, compared)
+    bar = max(largest(bar[chosen]) for bar, chosen in pieces(evidence.bar, large))
+    if not top > max(underflow(problem) / _NO_DIGIT, _CLEAR_BARS * bar):
         return None
-    error = _ratio((evidence.theoretical - ruling.numerical)[large], size[large])
+    error = _ratio_of(lambda got, want, at: ((got - want)[at], want[at]), evidence.theoretical, ruling.numerical, large)
     return error if error and error > _NO_DIGIT + problem.rtol else None
 
 
@@ -86,6 +89,7 @@ def beside(problem: Problem, account: Account, other: Product, precise: Product,
     """It is lost if our error is more than `within` times the other's. `precise` is the other at its most precise."""
     if (ruling := _fullest(account)) is None:
         return None
+    ruling = ruling.whole()
     vectors, part = ruling.evidence.vectors, problem.part(account.block)
     truth, bar = ruling.numerical, ruling.evidence.bar
     if problem.find_witness():
@@ -93,7 +97,7 @@ def beside(problem: Problem, account: Account, other: Product, precise: Product,
         vectors = np.vstack([vectors, *(problem.dense_vectors(account.block, rng) for _ in range(_MORE_VECTORS))])
         truth = problem.products(vectors, _truer(problem, account.block, vectors[-1], precise))[:, part]
         bar = np.zeros(truth.shape)
-    ours, theirs = (problem.products(vectors, product)[:, part] - truth for product in (None, other))
+    ours, theirs = (problem.products(vectors, product, float)[:, part] - truth for product in (None, other))
     known = ruling.judged.all(0) & np.isfinite(ours + theirs)
     mine, rivals, doubt = (_ratio(error[known], truth[known]) for error in (ours, theirs, MARGIN * bar))
     if mine is None or rivals is None or doubt is None:
@@ -124,5 +128,11 @@ def _telling(account: Account) -> Iterator[Ruling]:
 
 
 def _ratio(error: Array, truth: Array) -> float | None:
-    size = largest(truth)  # squares may overflow
-    return float(np.linalg.norm(error / size) / np.linalg.norm(truth / size)) if size else None
+    return _ratio_of(lambda *pair: pair, error, truth)
+
+
+def _ratio_of(pair: Callable[..., tuple[Array, ...]], *arrays: Array) -> float | None:
+    """The norm of an error over that of the truth. `pair` gives both for a piece of the arrays."""
+    norms = [[norm(values) for values in pair(*piece)] for piece in pieces(*arrays)]
+    error, truth = (math.hypot(*column) for column in zip(*norms, strict=True))
+    return error / truth if truth else None

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradaudit.model.arrays import pieces, piecewise
 from gradaudit.numerics.ladder import Array
 from gradaudit.numerics.ruling.allowances import FAR, Range, without_slope
 from gradaudit.numerics.ruling.draft import name_of
@@ -115,11 +116,17 @@ def disagreement(got: Array, truth: Truth, is_random: bool) -> float:
     """0 if two versions of a function agree as far as rounding allows, or else their relative distance."""
     if got.shape != truth.y.shape:
         return np.inf
-    # A value that overflows only in the narrower type is no sign of another function.
-    error = np.where(np.isfinite(got), errors(got, truth.y), 0)
+
+    def finite_errors(ours: Array, theirs: Array) -> Array:
+        """A value that overflows only in the narrower type is no sign of another function."""
+        return np.where(np.isfinite(ours), errors(ours, theirs), 0)
+
     size = float(largest(truth.y))
     floor = truth.eps * (_RANDOM * size if is_random else _SLOPPY * max(size, 1))
-    if (error <= ROUNDINGS * floor).all() or (error <= _tolerances(truth, error, floor)[0]).all():
+    if all((finite_errors(*piece) <= ROUNDINGS * floor).all() for piece in pieces(got, truth.y)):
+        return 0.0
+    error = piecewise(finite_errors, got, truth.y)
+    if (error <= _tolerances(truth, error, floor)[0]).all():
         return 0.0
     return float(error.max() / max(size, _SMALLEST_SIZE))
 

@@ -1,13 +1,15 @@
 """Numerical directional derivatives, each with an error bar."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
 
+from gradaudit.model.arrays import LONG, compact, pieces, piecewise, spans, total
 from gradaudit.numerics import ladder
 from gradaudit.numerics.ladder import RATIO, WINDOW, Array, Estimate
 
@@ -18,13 +20,12 @@ _CENTRAL_DIGITS = 2 / 3  # a central difference keeps this share of its oracle's
 _ACCURACY_SLACK = 50  # for a well-behaved function's curvature, and the roundings in it
 _WORST_ACCURACY = 0.05  # beyond this, a quick estimate says too little even in half precision
 _QUICK_ROOT = 6  # at a step of this root of eps, the extrapolated error is near the rounding error
-_SCREEN_STEPS = 8  # a smooth function's slope changes by fewer relative steps than this over one step
 _HALF_REACH = 16  # times the input; half precision needs long steps to rise above its own rounding
 _FINEST_ULPS = 4  # of the input, since a shorter step is mostly rounded away
 _FINEST_DIGITS = 0.75  # of the oracle's; a step that spends more of them leaves none for the slope
 _FINEST_STEP = 1e-300  # clear of the subnormals
 _MIN_RUNGS, _MAX_RUNGS = WINDOW + 1, 80  # two windows to compare; 48 decades
-_CHUNK = 2**13  # outputs extrapolated at once, which bounds memory and stays in the cache
+_BYTES_EACH, _LEAST_BYTES = 16, 2**27  # for the changes that are held at once: for each number of a case, and in all
 
 
 class Direction(NamedTuple):
@@ -40,11 +41,10 @@ class Direction(NamedTuple):
 
 def magnitudes(x: Array) -> Array:
     """For each entry of one input, the power of two that a step is measured against."""
-    size = np.where(np.isfinite(x), abs(x), 0)
-    sample = size[:: max(1, size.size // _TYPICAL_SAMPLE)]
+    sample = _finite_size(x[:: max(1, x.size // _TYPICAL_SAMPLE)])
     sample = np.sort(sample[sample > 0])
     typical = sample[sample.size // 2] if sample.size else 1.0
-    return np.ldexp(0.5, np.frexp(np.maximum(size, typical / 2))[1])
+    return compact(piecewise(lambda piece: np.ldexp(0.5, np.frexp(np.maximum(_finite_size(piece), typical / 2))[1]), x))
 
 
 @dataclass
@@ -57,14 +57,32 @@ class Differences:
     magnitudes: Array
     tiny: float = 0  # an output below this is lost
 
+    def __post_init__(self) -> None:
+        self._units: dict[tuple[int, int], float] = {}
+
     @cached_property
     def y(self) -> Array:
         return self.function(self.x)
 
     @cached_property
-    def sizes(self) -> Array:
-        """Of the outputs, as far as their rounding goes."""
-        return np.maximum(abs(self.y), self.tiny / self.eps) if self.is_half else abs(self.y)
+    def alive(self) -> Array:
+        """The outputs that are finite."""
+        return np.isfinite(self.y)
+
+    @cached_property
+    def size(self) -> float:
+        """Of the largest of those."""
+        return float(max(np.max(self.y, where=self.alive, initial=0), -np.min(self.y, where=self.alive, initial=0)))
+
+    def sizes(self, y: Array) -> Array:
+        """Of some outputs, as far as their rounding goes."""
+        return np.maximum(abs(y), self.tiny / self.eps) if self.is_half else abs(y)
+
+    def unit(self, where: slice) -> float:
+        """The largest magnitude in a part of the point."""
+        if (key := (where.start, where.stop)) not in self._units:
+            self._units[key] = float(self.magnitudes[where].max(initial=0))
+        return self._units[key]
 
     @property
     def accuracy(self) -> float:
@@ -88,10 +106,16 @@ class Differences:
     def at(self, x: Array) -> "Differences":
         return replace(self, x=x)
 
-    def change(self, direction: Direction, step: float) -> Array:
+    def beside(self, direction: Direction, step: float) -> Array:
+        """The function, a step along a direction."""
         moved = self.x.copy()
-        moved[direction.where] += step * direction.values
-        return self.function(moved) - self.y
+        part, values = moved[direction.where], direction.values
+        for span in spans(values.size):
+            part[span] += np.multiply(values[span], step, dtype=float)
+        return self.function(moved)
+
+    def change(self, direction: Direction, step: float) -> Array:
+        return self.beside(direction, step) - self.y
 
     def rise(self, direction: Direction, step: float) -> Array:
         """From one step behind the point to one step ahead of it."""
@@ -99,116 +123,132 @@ class Differences:
 
     def columns(self, indices: Array) -> Estimate:
         """The quick estimate of many Jacobian columns, as arrays of shape (outputs, columns)."""
-        steps = self._quick_steps()[:, None] * self.magnitudes[indices]
+        steps = self._quick_steps * self.magnitudes[indices]
         plus, minus = self._column_changes(indices, steps)
         reach = abs(self.x[indices, None])
-        value, bar, _ = ladder.extrapolate(plus, minus, steps[..., None], self.sizes, reach, self.eps)
+        value, bar, _ = ladder.extrapolate(plus, minus, steps[..., None], self.sizes(self.y), reach, self.eps)
         return Estimate(value[0].T, bar[0].T)
 
-    def screen(self, indices: Array) -> Estimate | None:
-        """Many columns from one call each, good to half the oracle's digits. None if it lacks those digits."""
-        step = _power_of_two(2 * self.eps**0.5)
+    def plain_columns(self, indices: Array, step: float, is_central: bool) -> Estimate:
+        """Columns from one difference each, for a function that is known to be smooth and clean at that step."""
         steps = step * self.magnitudes[indices]
-        # Rounding inside the function would make it look flat at so fine a step, so try one direction both ways.
-        everything = np.zeros(self.x.size)
-        everything[indices] = self.magnitudes[indices] * np.cos(indices + 0.5)
-        direction = Direction(slice(None), everything)
-        fine = self.rise(direction, step) / (2 * step)
-        coarse = self.quick(direction)
-        allowed = _SCREEN_STEPS * step * (abs(coarse.value) + abs(self.y)).max(initial=0)
-        if not (abs(fine - coarse.value) + coarse.bar <= allowed).all():
-            return None
-        # That direction has also ruled out kinks, so one side is enough.
-        value = self._column_changes(indices, steps[None], (1,))[0, 0] / steps[:, None]
-        bar = step * abs(value) + self.eps * (abs(self.y) + abs(value * self.x[indices, None])) / (2 * steps[:, None])
-        return Estimate(value.T, np.where(np.isnan(bar), np.inf, bar).T)
+        changes = self._column_changes(indices, steps[None], (1, -1) if is_central else (1,))[:, 0]
+        value = (changes[0] - changes[1]) / (2 * steps[:, None]) if is_central else changes[0] / steps[:, None]
+        rounding = self.eps * (abs(self.y) + abs(value * self.x[indices, None])) / (2 * steps[:, None])
+        bar = (step**2 if is_central else step) * abs(value) + rounding
+        return Estimate(value.T, np.fmin(bar, np.inf).T)
 
     def quick(self, direction: Direction, weights: Array | None = None) -> Estimate:
         """An estimate from six calls. Trust it only where it is tight and agrees with something else."""
         unit, reach, _ = self._scales(direction)
-        steps = self._quick_steps() * unit
-        pick, size = self._reader(weights, slice(None))
-        plus, minus = self._sample(direction, steps, pick)
-        estimate = Estimate(np.empty(size.shape), np.empty(size.shape))
-        for part in _chunks(size.size):
-            value, bar, _ = ladder.extrapolate(
-                plus[:, part], minus[:, part], steps[:, None], size[part], reach, self.eps
-            )
-            estimate.value[part], estimate.bar[part] = value[0], bar[0]
-        return estimate
+        steps = self._quick_steps * unit
+
+        def estimate(plus: Array, minus: Array, size: Array, part: slice) -> tuple[Array, Array]:
+            value, bar, _ = ladder.extrapolate(plus, minus, steps, size, reach, self.eps)
+            return value[0], bar[0]
+
+        return self._measured(direction, steps, weights, None, estimate)
 
     def careful(
         self,
         direction: Direction,
         *,
         weights: Array | None = None,
-        outputs: Array | slice = slice(None),
+        outputs: Array | None = None,
         hint: Array | float | None = None,
     ) -> Estimate:
-        """An estimate from the whole ladder of steps, for some outputs or for their sum under `weights`.
+        """An estimate from the whole ladder of steps, for all outputs, for some, or for their sum under `weights`.
 
         A function can have one clean slope at coarse steps and another at fine ones: rounding inside it and a
         narrow dead zone look alike. The slope nearer to `hint` is then the one returned.
         """
         unit, reach, finest = self._scales(direction)
-        top = max(unit, _power_of_two(1 / abs(direction.values).max())) * (_HALF_REACH if self.is_half else 1)
+        longest = float(max(direction.values.max(), -direction.values.min()))
+        top = max(unit, _power_of_two(1 / longest)) * (_HALF_REACH if self.is_half else 1)
         bottom = max(_FINEST_ULPS * self.eps * reach, finest * self.eps**_FINEST_DIGITS, _FINEST_STEP)
         count = max(math.ceil((math.log(top) - math.log(bottom)) / math.log(RATIO)), _MIN_RUNGS)
-        steps = _descending(top, count)[-_MAX_RUNGS:]
-        pick, size = self._reader(weights, outputs)
-        plus, minus = self._sample(direction, steps, pick)
-        hints = np.broadcast_to(np.nan if hint is None else hint, size.shape)
-        best = Estimate(np.empty(size.shape), np.empty(size.shape))
-        for part in _chunks(size.size):
-            windows = ladder.extrapolate(plus[:, part], minus[:, part], steps[:, None], size[part], reach, self.eps)
-            best.value[part], best.bar[part] = ladder.choose(
-                windows, steps[2:, None], hints[part], size[part], self.eps
-            )
-        return best
+        steps, hints = _descending(top, count)[-_MAX_RUNGS:], np.asarray(np.nan if hint is None else hint)
+
+        def estimate(plus: Array, minus: Array, size: Array, part: slice) -> tuple[Array, Array]:
+            windows = ladder.extrapolate(plus, minus, steps, size, reach, self.eps)
+            return ladder.choose(windows, steps[2:], hints[part] if hints.ndim else hints, size, self.eps)
+
+        return self._measured(direction, steps, weights, outputs, estimate)
+
+    def _measured(
+        self,
+        direction: Direction,
+        steps: Array,
+        weights: Array | None,
+        outputs: Array | None,
+        estimate: Callable[[Array, Array, Array, slice], tuple[Array, Array]],
+    ) -> Estimate:
+        """`estimate` gets the changes ahead and behind at each step, their outputs' sizes, and which those are."""
+        moves = [side * step for side in (1, -1) for step in steps[:, 0].tolist()]
+        if weights is not None:
+            sums = np.array([[self._weighted(self.beside(direction, move), weights)] for move in moves])
+            size = max(np.fmax.reduce(self.sizes(y) * abs(w), initial=0) for y, w in self._used(weights, self.y))
+            return Estimate(*estimate(sums[: len(steps)], sums[len(steps) :], np.array([size]), slice(None)))
+        count = self.y.size if outputs is None else outputs.size
+        found = Estimate(np.empty(count), np.empty(count))
+        # Where all the changes would not fit, the calls are made again for each batch of outputs.
+        kind = np.dtype(np.float32 if self.is_narrow and count >= LONG else float)
+        batch = max(_LEAST_BYTES, _BYTES_EACH * max(self.x.size, self.y.size)) // (len(moves) * kind.itemsize) + 1
+        for start in range(0, count, batch):
+            chosen = slice(start, start + batch) if outputs is None else outputs[start : start + batch]
+            y = self.y[chosen]
+            changes = np.empty((len(moves), y.size), kind)
+            for change, move in zip(changes, moves, strict=True):
+                np.subtract(self.beside(direction, move)[chosen], y, out=change)
+            for span in spans(y.size):
+                plus, minus = np.asarray(changes[:, span], float).reshape(2, len(steps), -1)
+                part = slice(start + span.start, start + span.start + plus.shape[1])
+                found.value[part], found.bar[part] = estimate(plus, minus, self.sizes(y[span]), part)
+            del changes, change
+        return found
+
+    def _weighted(self, values: Array, weights: Array) -> float:
+        """The change in a weighted sum of the outputs."""
+        if math.isfinite(change := total(lambda new, old, w: ((new - old) * w).sum(), values, self.y, weights)):
+            return change
+        return sum(((new - old) * w).sum() for new, old, w in self._used(weights, values, self.y))
+
+    def _used(self, weights: Array, *arrays: Array) -> Iterator[tuple[Array, ...]]:
+        """Pieces without the outputs that have no weight, since those may be NaN."""
+        return (tuple(array[piece[-1] != 0] for array in piece) for piece in pieces(*arrays, weights))
 
     def _column_changes(self, indices: Array, steps: Array, sides: tuple[int, ...] = (1, -1)) -> Array:
         """The outputs' changes, by side, rung and column."""
-        values = np.empty((len(sides), *steps.shape, self.y.size))
-        for (rung, column), step in np.ndenumerate(steps):
-            for side, sign in enumerate(sides):
-                moved = self.x.copy()
-                moved[indices[column]] += sign * step
-                values[side, rung, column] = self.function(moved)
-        return values - self.y
+        targets = self.x[indices] + np.multiply.outer(sides, steps)
+        values = np.empty((targets.size, self.y.size))
+        for row, (index, target) in enumerate(zip(cycle(indices.tolist()), targets.ravel().tolist())):
+            moved = self.x.copy()
+            moved[index] = target
+            values[row] = self.function(moved)
+        return (values - self.y).reshape(*targets.shape, self.y.size)
 
+    @cached_property
     def _quick_steps(self) -> Array:
         return _descending(2.0 ** round(math.log2(self.eps) / _QUICK_ROOT), WINDOW)
 
     def _scales(self, direction: Direction) -> tuple[float, float, float]:
         """In steps along `direction`: a natural unit, the largest input, and the finest feature to expect."""
-        moving = direction.values != 0
-        length = abs(direction.values[moving])
-        size, scale = abs(self.x[direction.where][moving]), self.magnitudes[direction.where][moving]
-        size = np.where(np.isfinite(size), size, 0)
-        finest = np.minimum(np.where(size > 0, size, scale), 1) / length
-        return _power_of_two((scale / length).min()), float((size / length).max()), float(finest.min())
+        unit, reach, finest = np.inf, 0.0, np.inf
+        for values, x, scale in pieces(direction.values, self.x[direction.where], self.magnitudes[direction.where]):
+            if (moving := values != 0).any():
+                length, size, scale = abs(values[moving]), _finite_size(x[moving]), scale[moving]
+                unit, reach = min(unit, (scale / length).min()), max(reach, (size / length).max())
+                finest = min(finest, (np.minimum(np.where(size > 0, size, scale), 1) / length).min())
+        return _power_of_two(unit), float(reach), float(finest)
 
-    def _reader(self, weights: Array | None, outputs: Array | slice) -> tuple[Callable[[Array], Array], Array]:
-        """How to reduce a change in all outputs to the numbers wanted, and those numbers' own sizes."""
-        if weights is None:
-            return lambda change: change[outputs], self.sizes[outputs]
-        # An output with no weight may be NaN. Picking out the others copies them, so it is avoided where it can be.
-        used: Array | slice = slice(None) if weights.all() else np.flatnonzero(weights)
-        factors = weights[used]
-        size = abs(self.sizes[used] * factors).max(initial=0, keepdims=True)
-        return lambda change: np.sum(change[used] * factors, keepdims=True), size
 
-    def _sample(self, direction: Direction, steps: Array, pick: Callable[[Array], Array]) -> tuple[Array, Array]:
-        plus, minus = (np.array([pick(self.change(direction, side * h)) for h in steps.tolist()]) for side in (1, -1))
-        return plus, minus
+def _finite_size(x: Array) -> Array:
+    return np.where(np.isfinite(x), abs(x), 0)
 
 
 def _descending(top: float, count: int) -> Array:
-    return np.ldexp(top, -int(math.log2(RATIO)) * np.arange(count))
-
-
-def _chunks(size: int) -> list[slice]:
-    return [slice(start, start + _CHUNK) for start in range(0, size, _CHUNK)]
+    """A column of steps."""
+    return np.ldexp(top, -int(math.log2(RATIO)) * np.arange(count))[:, None]
 
 
 def _power_of_two(number: float) -> float:

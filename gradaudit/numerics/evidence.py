@@ -2,10 +2,11 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from gradaudit.model.arrays import peak, piecewise
 from gradaudit.numerics.ladder import Array
 from gradaudit.numerics.status import Status, is_judged, leave_out
 
@@ -21,9 +22,22 @@ class _ReadOnly:
                 view.flags.writeable = False
 
 
+class Sample(NamedTuple):
+    """A few entries of one product."""
+
+    entries: Array  # in rising order
+    product: Array
+
+    def spread(self, values: Array, rest: Any) -> Array:
+        """A row with a value for each entry, as a row for the whole product."""
+        whole = np.full((1, self.product.size), rest, values.dtype)
+        whole[:, self.entries] = values
+        return whole
+
+
 @dataclass(frozen=True, eq=False)
 class Evidence(_ReadOnly):
-    """Products for one input: a row for each vector."""
+    """Products for one input: a row for each vector, and a column for each entry, or for each one of a sample."""
 
     block: int
     vectors: Array
@@ -35,6 +49,11 @@ class Evidence(_ReadOnly):
     source: Source = "differences"
     steepest: float = 0  # the Jacobian's largest entry, where the whole of it is known
     is_jacobian: bool = False  # the vectors are one-hot
+    sample: Sample | None = None
+
+    def entry(self, column: Any) -> Any:
+        """Where in the input's part of a product one column is, or several."""
+        return self.sample.entries[column] if self.sample else column
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,11 +75,64 @@ class Ruling(_ReadOnly):
         return self.status == Status.WRONG
 
     @property
+    def compared(self) -> tuple[Array, Array, Array]:
+        """The arguments of `errors`."""
+        return self.evidence.theoretical, self.numerical, self.status
+
+    @property
     def error(self) -> Array:
-        return errors(self.evidence.theoretical, self.numerical, self.judged)
+        return piecewise(errors, *self.compared)
+
+    @property
+    def coverage(self) -> float:
+        """The share of the products' entries that were judged."""
+        sample = self.evidence.sample
+        return np.count_nonzero(self.judged) / max(sample.product.size if sample else self.status.size, 1)
+
+    def worst(self) -> tuple[float, tuple[int, ...]]:
+        """The largest error of a judged entry, and its place."""
+        return peak(lambda *piece: np.where(is_judged(piece[2]), errors(*piece), -1), *self.compared)
 
     def leaving_out(self, reasons: Array) -> "Ruling":
         return replace(self, status=leave_out(self.status, ~is_judged(reasons), reasons))
+
+    def with_failure(self, row: int, spot: "Spot") -> "Ruling":
+        """One row of this ruling, with what another one found of an entry."""
+        other, rows, at = spot.ruling, slice(row, row + 1), (0, spot.entry)
+
+        def patched(ours: Array, theirs: Array) -> Array:
+            merged = ours[rows].astype(theirs.dtype)
+            merged[at] = theirs[spot.at]
+            return merged
+
+        fields: Any = {name: value[rows] for name, value in vars(self.evidence).items() if isinstance(value, Array)}
+        pairs = (self.status, other.status), (self.numerical, other.numerical), (self.tolerance, other.tolerance)
+        status, numerical, tolerance = (patched(*pair) for pair in pairs)
+        decider = patched(np.zeros_like(self.decider), other.decider)
+        return Ruling(replace(self.evidence, **fields), status, numerical, tolerance, decider, other.deciders, at)
+
+    def whole(self) -> "Ruling":
+        """With a column for every entry, also for those outside its sample."""
+        evidence, sample = self.evidence, self.evidence.sample
+        if sample is None:
+            return self
+        spread = replace(
+            evidence,
+            theoretical=sample.product[None],
+            numerical=sample.spread(evidence.numerical, np.nan),
+            bar=sample.spread(evidence.bar, np.inf),
+            status=sample.spread(evidence.status, Status.NOT_SAMPLED),
+            sample=None,
+        )
+        return Ruling(
+            spread,
+            sample.spread(self.status, Status.NOT_SAMPLED),
+            sample.spread(self.numerical, np.nan),
+            sample.spread(self.tolerance, np.inf),
+            sample.spread(self.decider, 0),
+            self.deciders,
+            self.failure and (0, int(sample.entries[self.failure[1]])),
+        )
 
 
 class Spot(NamedTuple):
@@ -77,6 +149,14 @@ class Spot(NamedTuple):
     @property
     def evidence(self) -> Evidence:
         return self.ruling.evidence
+
+    @property
+    def entry(self) -> int:
+        return int(self.evidence.entry(self.column))
+
+    @property
+    def error(self) -> float:
+        return float(errors(*(array[self.at] for array in self.ruling.compared)))
 
 
 class Pooled(NamedTuple):
@@ -120,7 +200,6 @@ class Account:
         return self.counts[Status.RIGHT] + self.counts[Status.WRONG]
 
 
-def errors(theoretical: Array, numerical: Array, judged: Array) -> Array:
+def errors(theoretical: Array, numerical: Array, status: Array) -> Array:
     """Zero where nothing was judged, infinite where the theoretical value is not finite."""
-    error = abs(theoretical - numerical)
-    return np.where(judged, np.where(np.isnan(error), np.inf, error), 0)
+    return np.where(is_judged(status), np.fmin(abs(theoretical - numerical), np.inf), 0)

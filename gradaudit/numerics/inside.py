@@ -9,7 +9,6 @@ import numpy as np
 
 from gradaudit.numerics.differences import FLOAT32_EPS, Differences, Direction
 from gradaudit.numerics.problem import Problem, Witness
-from gradaudit.numerics.ruling.tolerance import largest
 
 # Relative steps: one that float32 cannot see, one of a few of its ulps, and one that even a long sum shows.
 _FINE, _MIDDLE, _COARSE = 2.0**-32, 2.0**-20, 2.0**-8
@@ -37,13 +36,13 @@ def narrow_inside(oracle: Differences, where: slice = slice(None)) -> float | No
     direction = Direction(where, sizes * np.cos(np.arange(sizes.size) + 0.5))
     fine, middle = (oracle.rise(direction, step) for step in (_FINE, _MIDDLE))
     mismatch = abs(middle - fine * _MIDDLE / _FINE)
-    noisy = mismatch > np.maximum(_LINEAR * abs(middle), _FLOAT64_NOISE * largest(oracle.y))
+    noisy = mismatch > np.maximum(_LINEAR * abs(middle), _FLOAT64_NOISE * oracle.size)
     if fine.any() and not noisy.any():
         return None
     if np.mean(middle == 0) >= 0.5 and (half := next((e for e in _HALF_EPS if _rounds_to(oracle, where, e)), None)):
         return half
     coarse = abs(oracle.rise(direction, _COARSE))
-    moved = (coarse > _VISIBLE * largest(oracle.y)) & (abs(fine) < _JUMP_SHARE * coarse)
+    moved = (coarse > _VISIBLE * oracle.size) & (abs(fine) < _JUMP_SHARE * coarse)
     noisy = (fine == 0) | (noisy & (mismatch > _FLOAT64_NOISE * coarse))
     if not moved.any() or np.mean(noisy[moved]) < 0.5:
         return None
@@ -52,7 +51,7 @@ def narrow_inside(oracle: Differences, where: slice = slice(None)) -> float | No
 
 def fixed_grid(problem: Problem, block: int) -> bool:
     """A fine quantiser passes for a cast, and may rightly give no gradient. Its stairs keep their width near zero."""
-    vector = problem.dense_vectors(block, problem.streams.named("fixed grid"))[0]
+    vector = problem.dense_vector(block, problem.streams.named("fixed grid"))
     if problem.subject(problem.x, vector)[problem.part(block)].any():
         return False
     # An output that is rounded has such stairs too, wherever the slope is constant.
@@ -79,7 +78,7 @@ def restated(problem: Problem, eps: float) -> Problem:
 
 def _stair_width(oracle: Differences, index: int, start: float) -> float:
     """Between the next two jumps in one input. NaN if there are none within its own size."""
-    unit, edges = oracle.magnitudes[index], [start]
+    unit, edges = float(oracle.magnitudes[index]), [start]
 
     def level(value: float) -> bytes:
         point = oracle.x.copy()
@@ -100,7 +99,7 @@ def _stair_width(oracle: Differences, index: int, start: float) -> float:
 def _has_fine_stairs(oracle: Differences, direction: Direction) -> bool:
     """A long float32 sum is as slow to move as a quantiser, but when it does, it moves by a few ulps."""
     rises = (abs(oracle.rise(direction, step)) for step in _BETWEEN)
-    return any(((rise > 0) & (rise <= _FEW_ULPS * FLOAT32_EPS * largest(oracle.y))).any() for rise in rises)
+    return any(((rise > 0) & (rise <= _FEW_ULPS * FLOAT32_EPS * oracle.size)).any() for rise in rises)
 
 
 def _rounds_to(oracle: Differences, where: slice, eps: float) -> bool:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradaudit.model.arrays import pieces, total
 from gradaudit.numerics.ladder import Array
 from gradaudit.numerics.problem import Problem
 from gradaudit.numerics.ruling import tolerance
@@ -25,35 +26,37 @@ class Comparison(NamedTuple):
     def wrong(self) -> Array:
         return self.known & ~(abs(self.got - self.want) <= self.tolerance)
 
-    def explained_by(self, model: Array, stretch: float = 1) -> bool:
-        fits = abs(self.got - model) <= self.tolerance * stretch
+    def explained_by(self, model: Array) -> bool:
+        fits = abs(self.got - model) <= self.tolerance
         return bool(fits[self.known & np.isfinite(model)].all())
 
     @property
-    def variety(self) -> int:
-        """How many different, clearly nonzero true values there are. One alone fits any pattern."""
-        return np.unique(self.want[self.known & (abs(self.want) > self.tolerance)]).size
+    def is_varied(self) -> bool:
+        """Whether there are different, clearly nonzero true values. One alone fits any pattern."""
+        clear = self.want[self.known & (abs(self.want) > self.tolerance)]
+        return bool((clear != clear[:1]).any())
 
 
 def factor(compared: Comparison) -> tuple[float, float] | None:
     """The constant that the gradient is multiplied by, with its uncertainty."""
-    got, want = compared.got[compared.known], compared.want[compared.known]
-    if compared.variety < 2 or not np.isfinite(got).all():
+    got, want, allowed = (array[compared.known] for array in compared[:3])
+    if not compared.is_varied or not np.isfinite(got).all():
         return None
-    ratio = float(np.vdot(want, got).real / np.vdot(want, want).real)
-    spread = float(np.min(compared.tolerance[compared.known] / abs(want))) * max(abs(ratio), 1)
-    residual, error = np.linalg.norm(got - ratio * want), np.linalg.norm(got - want)
-    fits = compared.explained_by(ratio * compared.want, max(abs(ratio), 1)) and residual < _RESIDUAL * error
-    return (ratio, spread) if fits and abs(ratio) > spread else None
+    ratio = float(total(lambda a, b: np.vdot(b, a).real, got, want) / total(lambda b: np.vdot(b, b).real, want))
+    stretch = max(abs(ratio), 1)
+    spread = float(min(np.min(most / abs(b)) for most, b in pieces(allowed, want))) * stretch
+    residual, error = np.sqrt(total(lambda a, b: np.square(abs(a - [[ratio], [1]] * b)).sum(1), got, want))
+    fits = all((abs(a - ratio * b) <= most * stretch).all() for a, b, most in pieces(got, want, allowed))
+    return (ratio, spread) if fits and residual < _RESIDUAL * error and abs(ratio) > spread else None
 
 
 def conjugated(compared: Comparison) -> bool:
-    return np.iscomplexobj(compared.want) and compared.variety >= 2 and compared.explained_by(compared.want.conj())
+    return np.iscomplexobj(compared.want) and compared.is_varied and compared.explained_by(compared.want.conj())
 
 
 def transposed(compared: Comparison) -> bool:
     """Whether the last two axes are swapped, or were written in the other order and read back in this one."""
-    want = np.where(compared.known, compared.want, np.nan)
+    want = compared.want
     if want.ndim <= 2 or min(want.shape[-2:]) < 2 or not compared.known.all():
         return False
     other = want.reshape(*want.shape[:-2], want.shape[-1], want.shape[-2])
@@ -78,7 +81,7 @@ def tail(compared: Comparison) -> tuple[int | None, int] | None:
 
 def nonlinear(problem: Problem, block: int) -> bool:
     """Whether the product fails to follow a negated or halved vector, both of which are exact in any dtype."""
-    vector = problem.dense_vectors(block, problem.streams.named("diagnosis"))[0]
+    vector = problem.dense_vector(block, problem.streams.named("diagnosis"))
     part = problem.part(block)
 
     def product(given: Array) -> Array:

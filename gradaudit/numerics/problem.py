@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradaudit.numerics.differences import HALF_EPS, Differences, Direction
+from gradaudit.model.arrays import LONG, piecewise
+from gradaudit.numerics.differences import FLOAT32_EPS, HALF_EPS, Differences, Direction
 from gradaudit.numerics.ladder import Array
 from gradaudit.numerics.streams import Random, Streams, signed
 
@@ -69,12 +70,22 @@ class Problem:
     @property
     def alive(self) -> Array:
         """The outputs that are finite."""
-        return np.isfinite(self.oracle.y)
+        return self.oracle.alive
 
     @property
     def size(self) -> float:
         """Of the largest output, of this function or its origin."""
-        return max(self.origin.size, float(np.max(abs(self.oracle.y), where=self.alive, initial=0)))
+        return max(self.origin.size, self.oracle.size)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a call costs enough to be worth saving."""
+        return max(self.x.size, self.outputs) >= LONG
+
+    @property
+    def rough(self) -> type:
+        """The type to keep numbers in that need few digits, such as tolerances and random steps."""
+        return np.float32 if self.is_large and self.eps >= FLOAT32_EPS else np.float64
 
     @property
     def is_half(self) -> bool:
@@ -112,20 +123,24 @@ class Problem:
 
     def dense_vectors(self, block: int, rng: Random) -> Array:
         """A signed vector, which shows a lost sign, and a positive one, which shows a sum that stalls."""
-        vectors = np.zeros((2, self.outputs if self.reverse else self.x.size))
-        live = vectors[:, slice(None) if self.reverse else self.blocks[block]]
-        live[0], live[1] = signed(rng, live.shape[1]), abs(signed(rng, live.shape[1]))
+        return np.array([self.dense_vector(block, rng), abs(self.dense_vector(block, rng))])
+
+    def dense_vector(self, block: int, rng: Random) -> Array:
         if self.reverse:
-            vectors[:, ~self.alive] = 0
-        return np.array([self.round_vector(vector) for vector in vectors])
+            vector = signed(rng, self.outputs)
+            vector[~self.alive] = 0
+        else:
+            vector, where = np.zeros(self.x.size), self.blocks[block]
+            vector[where] = signed(rng, where.stop - where.start)
+        return self.round_vector(vector)
 
     def tested_vectors(self, block: int) -> Array:
         vectors = self.dense_vectors(block, self.streams.vectors)
         return vectors if self.upstream is None else np.vstack([vectors, np.where(self.alive, self.upstream, 0)])
 
-    def products(self, vectors: Array, product: Product | None = None) -> Array:
+    def products(self, vectors: Array, product: Product | None = None, dtype: Any = None) -> Array:
         width = self.x.size if self.reverse else self.outputs
-        rows = [(product or self.subject)(self.x, vector) for vector in vectors]
+        rows: list[Array] = [np.asarray((product or self.subject)(self.x, vector), dtype) for vector in vectors]
         return np.array(rows).reshape(len(vectors), width)
 
     def line(self, block: int, vector: Array, entry: int) -> tuple[Direction, Array]:
@@ -157,8 +172,19 @@ class Problem:
 
     def shake(self, size: float, rng: Random) -> Array:
         """A random change of each input by up to `size` times its own magnitude."""
-        scale = np.where((self.x != 0) & np.isfinite(self.x), abs(self.x), self.oracle.magnitudes)
-        return size * scale * rng.uniform(-1, 1, self.x.size)
+
+        def of_piece(x: Array, magnitudes: Array) -> Array:
+            return size * np.where((x != 0) & np.isfinite(x), abs(x), magnitudes) * rng.uniform(-1, 1, x.size)
+
+        return piecewise(of_piece, self.x, self.oracle.magnitudes, dtype=self.rough)
+
+    def wobble(self, vector: Array, size: float, rng: Random) -> Array:
+        """The same for a vector."""
+        return piecewise(lambda piece: piece * rng.uniform(-size, size, piece.size), vector, dtype=self.rough)
+
+
+def moved(start: Array, shift: Array, factor: float) -> Array:
+    return piecewise(lambda a, b: a + factor * b, start, shift)
 
 
 def one_hot(size: int, index: int) -> Array:

@@ -31,7 +31,7 @@ def departure(
         if not (at := ruling.failure):
             continue
         # Neither side is exact. A small entry that only one of them has may be that one's residue of a true zero.
-        is_small = ruling.error[at] <= tolerance.first(problem, ruling.evidence)[at]
+        is_small = Spot(ruling, *at).error <= tolerance.first(problem, ruling.evidence)[at]
         if not is_small or _ruling(problem, vector, want, got, block, least).failure:
             return Spot(ruling, *at)
     return None

@@ -5,6 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
+from gradaudit.model.arrays import total
 from gradaudit.numerics.ladder import Array
 
 
@@ -48,4 +49,5 @@ def explain(status: Array, where: Array, reason: Status) -> Array:
 
 
 def tally(status: Array) -> Counter[Status]:
-    return Counter({Status(code): int(count) for code, count in enumerate(np.bincount(status.ravel())) if count})
+    counts = total(lambda piece: np.bincount(piece, minlength=len(Status)), status.ravel())
+    return Counter({Status(code): count for code, count in enumerate(counts.tolist()) if count})

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gradaudit.model.arrays import spans
 from gradaudit.model.seeds import stable_seed
 
 Random = np.random.Generator
@@ -28,4 +29,6 @@ class Streams:
 def signed(rng: Random, size: int) -> np.ndarray:
     """Random signs, with sizes from 1/2 to 3/2, which let no entry count for little."""
     values = rng.uniform(-1, 1, size)
-    return values + np.copysign(0.5, values)
+    for span in spans(size):
+        values[span] += np.copysign(0.5, values[span])
+    return values

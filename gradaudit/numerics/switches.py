@@ -1,6 +1,7 @@
 """Labels and masks that are given as floats. The function compares them, so it jumps as soon as they move."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -27,8 +28,8 @@ def held_switches(problem: Problem, block: int) -> Problem:
 
         return held
 
-    oracle = replace(problem.oracle, function=holding(problem.oracle.function))
-    oracle.y = problem.oracle.y
+    oracle = copy(problem.oracle)  # with all that it has found out about the point
+    oracle.function = holding(oracle.function)
     find_witness = cache(lambda: (found := problem.find_witness()) and found._replace(product=holding(found.product)))
     subject, value = holding(problem.subject), holding(problem.value)
     return replace(problem, subject=subject, value=value, oracle=oracle, find_witness=find_witness)

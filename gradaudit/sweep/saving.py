@@ -30,10 +30,11 @@ def _compared(judgement: Judgement) -> Iterator[tuple[str, np.ndarray]]:
     for account in judgement.outcome.accounts:
         name, failure = judgement.subject.inputs.slots[account.block].name, account.failure
         if failure and not failure.evidence.is_jacobian:
-            yield f"failing_seed/{name}", failure.evidence.vectors[failure.row]
-        ruling = failure.ruling if failure and not whole else account.rulings[0]
-        matrices = {"theoretical": ruling.evidence.theoretical, "numerical": ruling.numerical, "judged": ruling.judged}
+            yield f"failing_seed/{name}", failure.evidence.vectors[failure.row].astype(float)
+        ruling = (failure.ruling if failure and not whole else account.rulings[0]).whole()
+        got, want = (np.asarray(matrix, float) for matrix in (ruling.evidence.theoretical, ruling.numerical))
+        matrices = {"theoretical": got, "numerical": want, "judged": ruling.judged}
         for key, matrix in matrices.items():
             yield f"{key}/{name}", matrix.T if whole and not judgement.problem.reverse else matrix
         if not whole:
-            yield f"seeds/{name}", ruling.evidence.vectors
+            yield f"seeds/{name}", ruling.evidence.vectors.astype(float)

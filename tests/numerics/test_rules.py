@@ -12,7 +12,7 @@ import pytest
 from gradaudit.checks import derivative, oracles
 from gradaudit.numerics import agreement, inside, switches
 from gradaudit.numerics import judge as ways_in
-from gradaudit.numerics.methods import jacobian, reverse_probe
+from gradaudit.numerics.methods import jacobian, projection, reverse_probe
 from gradaudit.numerics.pooled import bias, sums
 from gradaudit.numerics.ruling import allowances, exclusions, excuses, own_size, rule
 from tests.helpers import ROOT, normal
@@ -49,7 +49,7 @@ CALLED = {
     jacobian.spread_nan: lambda problem, status, theoretical: np.zeros(status.shape, bool),
     jacobian.unjudged_term: lambda vectors, status, theoretical: np.zeros(theoretical.shape, bool),
     jacobian.cancelling_terms: lambda sums, terms: sums,
-    reverse_probe.shared_rounding: lambda *_: 0,
+    projection.shared_rounding: lambda *_: 0,
     reverse_probe.is_ignored: lambda *_: False,
     bias.value_bias: lambda problem: 0,
     bias.dilution: lambda scatter: 0,

@@ -108,7 +108,7 @@ def _blame(result: Result, judgement: Judgement, failures: list[Found]) -> None:
     result.worst, result.max_error, result.tolerance, result.diagnosis = None, None, None, Diagnosis()
     if spot := first.spot:
         result.worst, result.diagnosis = entry_at(judgement, spot), diagnosis.picture(judgement, spot)
-        result.max_error, result.tolerance = float(spot.ruling.error[spot.at]), float(spot.ruling.tolerance[spot.at])
+        result.max_error, result.tolerance = spot.error, float(spot.ruling.tolerance[spot.at])
     for situation, finding in failures:
         shown = "" if finding is first else f"{finding.text}. "
         result.diagnosis.patterns.append(situation.name)

@@ -45,7 +45,7 @@ class Stage:
         self.call = call = self.subject.call
         self.backend, self.can = call.backend, call.backend.training
         self.x = self.subject.x
-        self.vector = self.problem.dense_vectors(0, self.problem.streams.named("situations"))[0]
+        self.vector = self.problem.dense_vector(0, self.problem.streams.named("situations"))
         self._x, self._vector = self.subject.inputs.unpack(self.x), self.subject.outputs.unpack(self.vector)
         # These two hold positions among the call's tensors.
         self.inputs = [position for position, tensor in enumerate(call.tensors) if tensor.wrt]

@@ -156,7 +156,7 @@ def _scene(
     def noted(*tensors: Any) -> list[Any]:
         outputs = function(*tensors)
         if is_packed not in values:
-            values[is_packed] = stage.subject.outputs.pack([backend.array(y) for y in outputs])
+            values[is_packed] = stage.subject.outputs.pack([backend.array(y) for y in outputs], compact=True)
         return outputs
 
     def scene(x: Array, vector: Array) -> list[Any]:

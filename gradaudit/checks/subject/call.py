@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gradaudit.backends.base import Backend
 from gradaudit.backends.capabilities import State, Watched
+from gradaudit.checks.subject.layout import Layout, Slot
 from gradaudit.model import dtypes, trees
 from gradaudit.model.arguments import Args, Tensor
 from gradaudit.model.options import Options
@@ -117,10 +119,20 @@ class Call:
         watched = watched._replace(strays=[stray for stray in watched.strays if id(stray) not in tied])
         return replace(self, watched=watched, constant_outputs=tuple(names[i] for i in watched.constants))
 
-    @property
+    @cached_property
     def inputs(self) -> list[Tensor]:
         """The differentiated tensors."""
         return [tensor for tensor in self.tensors if tensor.wrt]
+
+    def layout(self, precision: str | None) -> Layout:
+        return Layout([Slot(t.name, t.shape, t.dtype_at(precision), t.symmetric) for t in self.inputs])
+
+    @cached_property
+    def point(self) -> np.ndarray:
+        """Their values as one vector, which is the same in every precision."""
+        layout, values = self.layout(None), [tensor.values for tensor in self.inputs]
+        is_one = len(values) == 1 and layout.slots[0].is_plain
+        return np.asarray(values[0], float).ravel() if is_one else layout.pack(values)
 
     @property
     def has_reference(self) -> bool:
@@ -147,6 +159,8 @@ class Call:
 
     def merge(self, constants: list[Any], inputs: Any) -> list[Any]:
         """A value for each tensor: the next of `inputs` if it is differentiated, or else its constant."""
+        if len(inputs) == len(constants):
+            return list(inputs)
         remaining = iter(inputs)
         return [next(remaining) if t.wrt else constant for t, constant in zip(self.tensors, constants, strict=True)]
 
@@ -158,8 +172,11 @@ class Call:
     def results(self, target: Callable[..., Any], values: list[Any], precision: str | None) -> list[tuple[str, Any]]:
         """Each output with its name."""
         backend, returned = self.backend, self.invoke(target, values, precision)
-        named = [("", returned)] if backend.is_tensor(returned) else backend.flatten(returned)[0]
-        tensors = [(f"y{path}", backend.can.dense(leaf)) for path, leaf in named if not trees.is_remark(leaf)]
+        if backend.is_tensor(returned):
+            tensors = [("y", backend.can.dense(returned))]
+        else:
+            named = backend.flatten(returned)[0]
+            tensors = [(f"y{path}", backend.can.dense(leaf)) for path, leaf in named if not trees.is_remark(leaf)]
         return [(name, tensor) for name, tensor in tensors if backend.dtype(tensor) != "string"]
 
     def prepare(self) -> None:
@@ -170,7 +187,7 @@ class Call:
 
 
 def _typed(tensor: Tensor, dtype: str) -> np.ndarray:
-    return tensor.values.astype(dtypes.numpy_dtype(dtype)) if dtypes.is_inexact(dtype) else tensor.values
+    return tensor.values.astype(dtypes.numpy_dtype(dtype)) if dtypes.is_inexact(dtype) else tensor.values.copy()
 
 
 def _retyped(tensor: Tensor, precision: str) -> Tensor:
@@ -182,7 +199,7 @@ def _retyped(tensor: Tensor, precision: str) -> Tensor:
 
 def _find_tensors(backend: Backend, args: Args, dtype: str | None) -> tuple[list[Tensor], list[Found], Any]:
     """The tensors among the arguments, the other leaves, and a function that puts values in the tensors' places."""
-    tensors: list[Tensor] = []
+    tensors: dict[Tensor, int] = {}
     others: list[Found] = []
     holes: list[tuple[Any, list[Any], dict[int, int], Any]] = []
     for key, argument in [*enumerate(args.args), *args.kwargs.items()]:
@@ -195,20 +212,20 @@ def _find_tensors(backend: Backend, args: Args, dtype: str | None) -> tuple[list
                 kind = dtype and dtypes.like(dtype, leaf.dtype.name)
                 leaf = Tensor.of(name, leaf, kind, wrt=False)
             if isinstance(leaf, Tensor):
-                if leaf not in tensors:
-                    tensors.append(leaf)
-                places[position] = tensors.index(leaf)
+                places[position] = tensors.setdefault(leaf, len(tensors))
             else:
                 others.append(Found(leaf, name))
         if places:
-            holes.append((key, leaves, places, rebuild))
+            holes.append((key, leaves, places, None if leaves[0] is argument else rebuild))
 
     def place(values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
         positional, keywords = list(args.args), dict(args.kwargs)
         for key, leaves, places, rebuild in holes:
-            filled = [values[places[i]] if i in places else leaf for i, leaf in enumerate(leaves)]
             home: Any = positional if isinstance(key, int) else keywords
-            home[key] = rebuild(filled)
+            if rebuild is None:  # the argument is a tensor itself
+                home[key] = values[places[0]]
+            else:
+                home[key] = rebuild([values[places[i]] if i in places else leaf for i, leaf in enumerate(leaves)])
         return positional, keywords
 
-    return tensors, others, place
+    return list(tensors), others, place

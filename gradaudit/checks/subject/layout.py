@@ -9,6 +9,9 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from gradaudit.model import dtypes
+from gradaudit.model.arrays import LONG
+
+_WITHIN_FLOAT32 = ("float16", "bfloat16", "float32")
 
 
 @dataclass(frozen=True)
@@ -27,15 +30,30 @@ class Slot:
         """In real numbers: a complex entry is its real part followed by its imaginary part."""
         return math.prod(self.shape) * (2 if self.is_complex else 1)
 
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether its part of a vector is just its own numbers."""
+        return not (self.is_complex or self.symmetric)
+
+    @cached_property
+    def kind(self) -> np.dtype:
+        return dtypes.numpy_dtype(self.dtype)
+
     def flat(self, array: np.ndarray) -> np.ndarray:
+        """Which may be a view of the array."""
+        if self.is_plain:
+            return np.asarray(array).ravel()
         wide = np.array(array, np.complex128 if self.is_complex else np.float64, order="C")
         return self._project(wide).reshape(-1).view(np.float64)
 
     def shaped(self, flat: np.ndarray) -> np.ndarray:
-        return (np.ascontiguousarray(flat).view(np.complex128) if self.is_complex else flat).reshape(self.shape)
+        """In double precision."""
+        flat = np.ascontiguousarray(flat, float)
+        return (flat.view(np.complex128) if self.is_complex else flat).reshape(self.shape)
 
-    def array(self, flat: np.ndarray) -> np.ndarray:
-        return self._project(self.shaped(flat)).astype(dtypes.numpy_dtype(self.dtype))
+    def array(self, flat: np.ndarray, copy: bool = True) -> np.ndarray:
+        values = flat.reshape(self.shape) if self.is_plain else self._project(self.shaped(flat))
+        return values.astype(self.kind, copy=copy)
 
     def locate(self, position: int) -> tuple[list[int], str | None]:
         """The index of a flat position, and which part of a complex number it is."""
@@ -53,21 +71,29 @@ class Layout:
         edges = list(accumulate((slot.size for slot in slots), initial=0))
         self.blocks = [slice(start, stop) for start, stop in pairwise(edges)]
         self.size = edges[-1]
+        self.shapes = [slot.shape for slot in slots]
+        self._parts = list(zip(self.slots, self.blocks, strict=True))
+        is_narrow = all(slot.is_plain and slot.dtype in _WITHIN_FLOAT32 for slot in slots)
+        self._compact = np.float32 if self.size >= LONG and is_narrow else np.float64
 
-    def pack(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
-        parts = [slot.flat(array) for slot, array in zip(self.slots, arrays, strict=True)]
-        return parts[0] if len(parts) == 1 else np.concatenate([*parts, []])
+    def pack(self, arrays: Sequence[np.ndarray], compact: bool = False) -> np.ndarray:
+        """A new vector. A `compact` one is in float32 if it is long, and the slots' dtypes lose nothing by that."""
+        vector = np.empty(self.size, self._compact if compact else float)
+        for (slot, block), array in zip(self._parts, arrays, strict=True):
+            vector[block] = slot.flat(array)
+        return vector
 
-    def unpack(self, vector: np.ndarray) -> list[np.ndarray]:
-        return [slot.array(vector[block]) for slot, block in zip(self.slots, self.blocks, strict=True)]
+    def unpack(self, vector: np.ndarray, copy: bool = True) -> list[np.ndarray]:
+        return [slot.array(vector[block], copy) for slot, block in self._parts]
 
-    def round(self, vector: np.ndarray) -> np.ndarray:
+    def round(self, vector: np.ndarray, compact: bool = False) -> np.ndarray:
         """The nearest vector that the slots' dtypes hold exactly."""
-        result = np.empty(self.size)
-        for slot, block in zip(self.slots, self.blocks, strict=True):
-            result[block] = dtypes.rounded(vector[block], dtypes.real(slot.dtype))
+        result = np.empty(self.size, self._compact if compact else float)
+        with np.errstate(over="ignore"):
+            for slot, block in self._parts:
+                result[block] = vector[block].astype(dtypes.numpy_dtype(dtypes.real(slot.dtype)))
         return result
 
     def locate(self, position: int) -> tuple[Slot, list[int], str | None]:
-        slot, block = next(pair for pair in zip(self.slots, self.blocks, strict=True) if position < pair[1].stop)
+        slot, block = next(pair for pair in self._parts if position < pair[1].stop)
         return slot, *slot.locate(position - block.start)

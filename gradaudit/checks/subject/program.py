@@ -44,6 +44,7 @@ class Program:
         self._output_names = output_names  # filled in by the first call
         self._nested = nested  # it holds a forward pass itself
         self._double = any(dtypes.real(slot.dtype) == "float64" for slot in inputs.slots)
+        self._is_handed_copies = False  # the function never sees the input tensors themselves
         self.returned: dict[str, str] = {}  # after the first call, the dtype of each output, differentiable or not
         self.missing: set[int] = set()  # slots whose derivative came back as None
         self.seconds: dict[str, float] = {}  # the fastest call of each kind
@@ -69,17 +70,17 @@ class Program:
 
         def native(*inputs: Any) -> list[Any]:
             values = [call.handed(*pair) for pair in enumerate(call.merge(constants, inputs))]
-            named = [
-                (name, leaf) for name, leaf in call.results(function, values, precision) if name not in call.left_out
-            ]
-            kinds.update({name: backend.dtype(leaf) for name, leaf in named})
-            kept = [(name, leaf) for name, leaf in named if keep_integers or dtypes.is_inexact(kinds[name])]
-            names[:] = [name for name, _ in kept]
-            return [leaf for _, leaf in kept]
+            kept = {}
+            for name, leaf in call.results(function, values, precision):
+                if name not in call.left_out:
+                    kinds[name] = backend.dtype(leaf)
+                    if keep_integers or dtypes.is_inexact(kinds[name]):
+                        kept[name] = leaf
+            names[:] = kept
+            return list(kept.values())
 
-        inputs = Layout([Slot(t.name, t.shape, t.dtype_at(precision), t.symmetric) for t in call.inputs])
-        program = cls(call, native, inputs, inputs.pack([t.values for t in call.inputs]), names, execution, under_test)
-        program.returned = kinds
+        program = cls(call, native, call.layout(precision), call.point, names, execution, under_test)
+        program.returned, program._is_handed_copies = kinds, backend.can.has_writes and not call.stepwise
         return program
 
     def differentiated(self, reverse: bool, vector: np.ndarray) -> "Program":
@@ -107,9 +108,9 @@ class Program:
 
     @cached_property
     def _first(self) -> tuple[Layout, np.ndarray]:
-        arrays = self._run("forward", self._value, self.tensors(self.inputs, self.x))
+        arrays = self._run("forward", self._value, self._primals(self.x))
         layout = Layout([Slot(n, a.shape, a.dtype.name) for n, a in zip(self._output_names, arrays, strict=True)])
-        return layout, layout.pack(arrays)
+        return layout, layout.pack(arrays, compact=True)
 
     @property
     def outputs(self) -> Layout:
@@ -132,8 +133,8 @@ class Program:
         return dtypes.Limits(eps, max(limits.tiny for limits in every), min(limits.huge for limits in every))
 
     def value(self, x: np.ndarray) -> np.ndarray:
-        arrays = self._run("forward", self._value, self.tensors(self.inputs, x))
-        if [array.shape for array in arrays] != [slot.shape for slot in self.outputs.slots]:
+        arrays = self._run("forward", self._value, self._primals(x))
+        if [array.shape for array in arrays] != self.outputs.shapes:
             raise ValueError("the output's shape changed between calls")
         return self.outputs.pack(arrays)
 
@@ -145,7 +146,7 @@ class Program:
         if reverse and x is self.x and self.execution == "eager" and not is_fresh:
             arrays = self._run("backward", lambda *cotangents: self._recorded(cotangents), given)
         else:
-            arrays = self._run("backward", self._vjp if reverse else self._jvp, self.tensors(self.inputs, x) + given)
+            arrays = self._run("backward", self._vjp if reverse else self._jvp, self._primals(x) + given)
         self.missing.update(i for i, array in enumerate(arrays) if array is None)
         return _packed(result, arrays, "gradient" if reverse else "tangent")
 
@@ -156,7 +157,7 @@ class Program:
     @cached_property
     def _recorded(self) -> Callable[[Sequence[Any]], list[Any]]:
         """One recorded forward pass serves every cotangent at the case's own point."""
-        return self.backend.vjp(self.native, self.tensors(self.inputs, self.x))
+        return self.backend.vjp(self.native, self._primals(self.x))
 
     @cached_property
     def _value(self) -> Native:
@@ -178,6 +179,9 @@ class Program:
 
     def tensors(self, layout: Layout, vector: np.ndarray) -> list[Any]:
         return [self.backend.tensor(array) for array in layout.unpack(vector)]
+
+    def _primals(self, x: np.ndarray) -> list[Any]:
+        return [self.backend.tensor(array) for array in self.inputs.unpack(x, copy=not self._is_handed_copies)]
 
     def _run(self, kind: str, function: Native, tensors: list[Any]) -> list[Any]:
         self.call.prepare()
@@ -208,9 +212,9 @@ def _packed(layout: Layout, arrays: list[Any], kind: str) -> np.ndarray:
     for slot, array in pairs:
         if array is not None and array.shape != slot.shape:
             raise Malformed(f"the {kind} of {slot.name} has shape {list(array.shape)}, not {list(slot.shape)}", slot)
-        if array is not None and array.dtype != dtypes.numpy_dtype(slot.dtype):
+        if array is not None and array.dtype != slot.kind:
             raise Malformed(f"the {kind} of {slot.name} has dtype {array.dtype.name}, not {slot.dtype}", slot)
-    return layout.pack([np.zeros(slot.shape) if array is None else array for slot, array in pairs])
+    return layout.pack([np.zeros(slot.shape) if array is None else array for slot, array in pairs], compact=True)
 
 
 def or_nan(function: Callable[..., np.ndarray], size: int) -> Callable[..., np.ndarray]:

@@ -1,5 +1,7 @@
 """One input's numerical Jacobian, at the lowest price for each column."""
 
+import math
+
 import numpy as np
 
 from gradaudit.numerics.differences import Differences, Direction
@@ -7,18 +9,23 @@ from gradaudit.numerics.ladder import MARGIN, Array, Estimate
 from gradaudit.numerics.ruling.tolerance import ROUNDINGS, largest
 
 _WORTH_SCREENING = 3  # columns; the screen's own test costs as much as these
+_SCREEN_STEPS = 8  # a smooth function's slope changes by fewer relative steps than this over one step
 _TIGHT = 4  # in the judged dtype's eps: bars this small add little to the first tolerance
 _NARROW_GAIN = 16  # a narrow oracle's ladder is short, and finds longer steps that lose fewer of its few digits
 _PATIENCE = 3  # once the ladder has sided with the quick estimate this often, the gradient is simply wrong
 
 
-def numerical(oracle: Differences, where: slice, theoretical: Array | None = None, eps: float = 0) -> Estimate:
+def numerical(
+    oracle: Differences, where: slice, theoretical: Array | None = None, eps: float = 0, may_save: bool = False
+) -> Estimate:
     """The Jacobian, to judge a dtype with the given `eps`.
 
     Each column gets the cheapest estimate that is tight and does not contradict the theoretical one.
     """
-    indices, alive = np.arange(where.start, where.stop), np.isfinite(oracle.y)
-    screened = oracle.screen(indices) if indices.size > _WORTH_SCREENING and eps > _TIGHT * oracle.eps**0.5 else None
+    indices, alive = np.arange(where.start, where.stop), oracle.alive
+    screened = None
+    if may_save and theoretical is not None and indices.size > _WORTH_SCREENING:
+        screened = _screened(oracle, where, theoretical, eps)
     truth = screened or oracle.columns(indices)
     enough = max(_TIGHT * eps, oracle.accuracy / (_NARROW_GAIN if oracle.is_narrow else 1))
 
@@ -44,3 +51,24 @@ def numerical(oracle: Differences, where: slice, theoretical: Array | None = Non
             patience -= not loose[column] and np.allclose(value, truth.value[:, column], 0, oracle.accuracy * scale)
             truth.value[:, column], truth.bar[:, column] = value, bar
     return truth
+
+
+def _screened(oracle: Differences, where: slice, theoretical: Array, eps: float) -> Estimate | None:
+    """The columns from one or two calls each. None unless one direction through them all leaves no doubt."""
+    is_central = eps <= _TIGHT * oracle.eps**0.5  # one side has only half of the oracle's digits
+    if is_central and oracle.is_narrow:
+        return None
+    step = 2.0 ** math.floor(math.log2(oracle.eps ** (1 / 3) * 2 if is_central else 2 * oracle.eps**0.5))
+    indices = np.arange(where.start, where.stop)
+    direction = Direction(where, oracle.magnitudes[where] * np.cos(indices + 0.5))
+    # Rounding inside the function would make it look flat at so fine a step, and a kink would make the bar wide.
+    fine, coarse = oracle.rise(direction, step) / (2 * step), oracle.quick(direction)
+    allowed = _SCREEN_STEPS * step ** (1 + is_central) * (abs(coarse.value) + abs(oracle.y)).max(initial=0)
+    if not (abs(fine - coarse.value) + coarse.bar <= allowed).all():
+        return None
+    if is_central:
+        # Two calls lose digits that six keep. Those are tested here, for all columns at once.
+        allowed = ROUNDINGS * eps * abs(theoretical) @ abs(direction.values) + MARGIN * coarse.bar
+        if not (abs(theoretical @ direction.values - coarse.value) <= allowed).all():
+            return None
+    return oracle.plain_columns(indices, step, is_central)

@@ -43,7 +43,7 @@ def _gather(problem: Problem, truth: Product, source: Source, unsampled: Array |
 
     def compared(block: int, vectors: Array, is_jacobian: bool) -> Evidence:
         got, want = (problem.products(vectors, product)[:, problem.part(block)] for product in (None, truth))
-        exact = Estimate(want, np.zeros(want.shape))
+        exact = Estimate(want, np.zeros(1))
         scale = tolerance.scale_of(problem, exact)
         evidence = exclusions.screened(problem, block, vectors, got, exact, scale, source=source)
         status = explain(evidence.status, np.asarray(unsampled), Status.NOT_SAMPLED)

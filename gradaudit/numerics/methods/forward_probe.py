@@ -50,7 +50,8 @@ def _one_element(problem: Problem, evidence: Evidence, output: int) -> Evidence:
     block, where, tangent = evidence.block, problem.blocks[evidence.block], evidence.vectors[0]
 
     def discrepancy(kept: Array) -> float:
-        part = lines.restricted(tangent, where.start + kept)
+        part = np.zeros_like(tangent)
+        part[where][kept] = tangent[where][kept]
         numerical = problem.oracle.quick(*problem.line(block, part, output)).value[0]
         return np.nan_to_num(abs(problem.subject(problem.x, part)[output] - numerical), nan=np.inf)
 

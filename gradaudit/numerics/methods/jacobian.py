@@ -21,10 +21,15 @@ _CLEARLY_NONZERO = 4 * MARGIN  # error bars; several times what a comparison all
 
 def gather(problem: Problem) -> Iterator[Account]:
     units = np.eye(problem.outputs if problem.reverse else problem.x.size)
-    theoretical = _turned(problem, problem.products(units))
+    theoretical = _turned(problem, problem.products(units, dtype=float))
     if not units.size:
         problem.subject(problem.x, np.zeros(0))  # even an empty gradient must have the right shape
-    truths = [columns.numerical(problem.oracle, where, theoretical[:, where], problem.eps) for where in problem.blocks]
+    # The user's own bound may be finer than the cheapest differences are.
+    may_save = problem.bound is None or problem.eps > problem.oracle.eps
+    truths = [
+        columns.numerical(problem.oracle, where, theoretical[:, where], problem.eps, may_save)
+        for where in problem.blocks
+    ]
     scales = [tolerance.scale_of(problem, truth) for truth in truths]
     own = np.hstack([exclusions.screen(problem, block, truth, scales[block]) for block, truth in enumerate(truths)])
     own = explain(own, ~problem.alive[:, None], Status.NOT_FINITE)

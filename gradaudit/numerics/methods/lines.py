@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from gradaudit.model.arrays import piecewise
 from gradaudit.numerics.differences import Direction
 from gradaudit.numerics.evidence import Ruling
 from gradaudit.numerics.ladder import MARGIN, Array, Estimate
@@ -19,9 +20,10 @@ def slopes(problem: Problem, direction: Direction, hint: Array | None = None) ->
     """Every output's derivative along a direction, with the whole ladder only for those that need it."""
     found = problem.oracle.quick(direction)
     scale = tolerance.scale_of(problem, found)
-    good = MARGIN * found.bar <= problem.oracle.accuracy * scale
+    good = found.bar <= problem.oracle.accuracy * scale / MARGIN
     if hint is not None:
-        good &= abs(hint - found.value) <= tolerance.rounding(problem, scale) + MARGIN * found.bar
+        allowed = tolerance.rounding(problem, scale)
+        good &= piecewise(lambda got, value, bar: abs(got - value) <= allowed + MARGIN * bar, hint, *found)
     rest = np.flatnonzero(~good & problem.alive)
     if rest.size:
         hint = None if hint is None else hint[rest]
@@ -32,9 +34,10 @@ def slopes(problem: Problem, direction: Direction, hint: Array | None = None) ->
 def weightings(problem: Problem, block: int, rng: Random) -> Iterator[Array]:
     """Random weights for an input's entries; then, in case those cross kinks, ones that keep its zeros and ties."""
     x = problem.x[problem.blocks[block]]
-    yield signed(rng, x.size) * np.isfinite(x)
-    levels, level = np.unique(x, return_inverse=True)
-    weights = signed(rng, levels.size)[level] * (np.isfinite(x) & (x != 0))
+    yield piecewise(lambda piece: signed(rng, piece.size) * np.isfinite(piece), x, dtype=problem.rough)
+    levels = np.unique(x)
+    chosen = signed(rng, levels.size) * (np.isfinite(levels) & (levels != 0))
+    weights = piecewise(lambda piece: chosen[levels.searchsorted(piece)], x, dtype=problem.rough)
     if weights.any():
         yield weights
 
@@ -54,12 +57,6 @@ def bisect(candidates: Array, discrepancy: Callable[[Array], float]) -> int:
         else:
             whole, candidates = max((gap, first), (discrepancy(second), second), key=lambda pair: pair[0])
     return int(candidates[0])
-
-
-def restricted(values: Array, kept: Array) -> Array:
-    result = np.zeros(values.size)
-    result[kept] = values[kept]
-    return result
 
 
 def has_slope(problem: Problem, block: int, rulings: list[Ruling]) -> bool:

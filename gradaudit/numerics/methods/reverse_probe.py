@@ -5,20 +5,19 @@ entry. With no witness, the subject stands in both places.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
-from gradaudit.numerics.differences import FLOAT32_EPS, Direction
-from gradaudit.numerics.evidence import Account, Evidence, Ruling
+from gradaudit.model.arrays import peak
+from gradaudit.numerics.differences import Direction
+from gradaudit.numerics.evidence import Account, Evidence, Ruling, Sample, Spot
 from gradaudit.numerics.ladder import MARGIN, Array, Estimate
-from gradaudit.numerics.methods import lines
+from gradaudit.numerics.methods import lines, together
+from gradaudit.numerics.methods.projection import Products, Projection
 from gradaudit.numerics.problem import Problem
 from gradaudit.numerics.ruling import exclusions, rule, tolerance
-from gradaudit.numerics.status import Status, explain, filled, is_judged, leave_out, tally
+from gradaudit.numerics.status import Status, filled, is_judged, leave_out, tally
 
-_SIGMAS = 5  # for a sum of errors with random signs
-_WITNESS_SHARE = 1 / 4  # of one entry's tolerance in float32, or in a wider dtype under test
 _NON_FINITE_LOOKS = 3  # NaNs mostly have one cause
 _RETRIES = 3  # of a projection, each without the entry that spoilt the last
 _FEW, _SAMPLED = 0.25, 24  # where projections vouch for less than this share, this many entries get a ladder each
@@ -28,15 +27,18 @@ _FAR_OFF, _ENTRY_SHARE = 10, 1 / 10  # a miss of this many allowances, and this 
 def gather(problem: Problem) -> Iterator[Account]:
     cotangents = problem.tested_vectors(0)
     subject, witness = problem.products(cotangents), problem.find_witness()
-    precise = problem.products(cotangents, witness.product) if witness else subject
+    kind = problem.rough if problem.is_half and not together.pays(problem) else float
+    precise = problem.products(cotangents, witness.product, kind) if witness else subject
+    products = Products(cotangents, subject, precise)
+    vouched = together.vouched(problem, products)
     for block in problem.filled_blocks:
-        where = problem.blocks[block]
-        if is_ignored(problem, block, precise[:, where]):
-            zero = Estimate(np.zeros(subject[:, where].shape), np.zeros(1))
-            ruling = rule.rule(problem, exclusions.screened(problem, block, cotangents, subject[:, where], zero))
+        own = products.of(problem.blocks[block])
+        if is_ignored(problem, block, own.witness):
+            zero = Estimate(np.broadcast_to(0.0, own.subject.shape), np.zeros(1))
+            ruling = rule.rule(problem, exclusions.screened(problem, block, cotangents, own.subject, zero))
             yield Account(block, (ruling,), tally(ruling.status[0]), only_zeros=not ruling.judged.any())
         else:
-            yield _Probe(problem, block, cotangents, subject[:, where], precise[:, where]).account()
+            yield _Probe(problem, block, own).account(vouched.get(block))
 
 
 def is_ignored(problem: Problem, block: int, witness: Array) -> bool:
@@ -45,149 +47,161 @@ def is_ignored(problem: Problem, block: int, witness: Array) -> bool:
     return bool(0 < size <= problem.oracle.negligible * problem.size and problem.ignores(block))
 
 
-def shared_rounding(problem: Problem, cotangents: Array, bars: Array) -> Array:
-    """In a narrow oracle, outputs that share a rounded mean err together, and the positive cotangent adds that up."""
-    return abs(cotangents @ bars) * problem.oracle.is_narrow
-
-
 class _Probe:
-    """One input. The gradients have a row for each cotangent."""
+    """One input."""
 
-    def __init__(self, problem: Problem, block: int, cotangents: Array, subject: Array, witness: Array) -> None:
-        self.problem, self.block, self.where = problem, block, problem.blocks[block]
-        self.cotangents, self.subject, self.witness = cotangents, subject, witness
-        self.size = subject.shape[1]
+    def __init__(self, problem: Problem, block: int, products: Products) -> None:
+        self.problem, self.block, self.where, self.products = problem, block, problem.blocks[block], products
+        self.cotangents, self.subject, self.witness = products
+        self.size = self.subject.shape[1]
         self.rulings: list[Ruling] = []
         self.missed = self.far_off = False  # a projection did, and the entry that looked worst was not to blame
+        self.row = 0  # of the latest look
 
     @property
     def has_failed(self) -> bool:
         return bool(self.rulings and self.rulings[-1].failure)
 
-    def account(self) -> Account:
-        problem, rng = self.problem, self.problem.streams.named("entries")
+    def account(self, vouched: together.Vouched | None) -> Account:
+        problem = self.problem
         if chained := problem.find_witness() is not None:
-            truth = Estimate(self.witness, np.zeros(1))
-            self._rule(exclusions.screened(problem, self.block, self.cotangents, self.subject, truth, source="witness"))
+            self._rule(self._against_witness())
             if self.has_failed:
                 return Account(self.block, tuple(self.rulings), tally(self.rulings[0].status.max(0)))
-        # A witness can be wrong together with the subject, and sums can hide single entries: look at a few directly.
-        broken = rng.permutation(np.flatnonzero(~np.isfinite(self.subject[0])))[:_NON_FINITE_LOOKS]
-        sampled = self._look_at([*broken, int(np.nan_to_num(abs(self.witness[0])).argmax()), self.size - 1])
-        covered = self._cover()
+        if vouched is None:
+            sampled, covered = self._verify_witness()
+        else:
+            sampled, covered = filled(self.size, Status.NOT_SAMPLED), filled(self.size, Status.RIGHT)
+            if not chained:
+                self.rulings.append(rule.glance(problem, self._sample(np.array([vouched.entry]), vouched.truth, 0)))
         is_thin = is_judged(covered).mean() < _FEW
-        if (is_thin or self.missed) and not self.has_failed:
-            more = self._look_at(list(rng.choice(self.size, min(self.size, _SAMPLED), replace=False)))
-            sampled = _merged(sampled, more)
         if chained:
             self.rulings[0] = self.rulings[0].leaving_out(covered)
             covered = self.rulings[0].status[0]
-        status = np.where(self.rulings[-1].wrong.any(0), np.uint8(Status.WRONG), _merged(sampled, covered))
+        status = _merged(sampled, covered)
+        if self.has_failed:
+            last = self.rulings[-1]
+            status[last.evidence.entry(np.flatnonzero(last.wrong[0]))] = Status.WRONG
         has_slope = lines.has_slope(problem, self.block, self.rulings)
         only_zeros, unexplained = not is_judged(status).any(), bool(is_thin and self.far_off)
         return Account(self.block, tuple(self.rulings), tally(status), has_slope, only_zeros, unexplained)
+
+    def _verify_witness(self) -> tuple[Array, Array]:
+        """The entries' statuses by looks at a few, and by projections."""
+        rng = self.problem.streams.named("entries")
+        # A witness can be wrong together with the subject, and sums can hide single entries: look at a few directly.
+        broken = rng.permutation(np.flatnonzero(~np.isfinite(self.subject[0])))[:_NON_FINITE_LOOKS]
+        _, (largest,) = peak(lambda piece: np.fmax(abs(piece), 0), self.witness[0])
+        sampled = self._look_at([*broken, largest, self.size - 1])
+        covered = self._cover()
+        if (is_judged(covered).mean() < _FEW or self.missed) and not self.has_failed:
+            more = self._look_at(list(rng.choice(self.size, min(self.size, _SAMPLED), replace=False)))
+            sampled = _merged(sampled, more)
+        if self.has_failed and self.problem.is_large:
+            covered = _merged(covered, self._cover_the_rest())
+        return sampled, covered
 
     def _rule(self, evidence: Evidence) -> Ruling:
         self.rulings.append(rule.rule(self.problem, evidence, self.rulings))
         return self.rulings[-1]
 
+    def _against_witness(self) -> Evidence:
+        truth = Estimate(self.witness, np.zeros(1))
+        return exclusions.screened(self.problem, self.block, self.cotangents, self.subject, truth, source="witness")
+
+    def _sample(self, entries: Array, truth: Estimate, row: int) -> Evidence:
+        subject, rows = self.subject[row], Estimate(truth.value[None], truth.bar[None])
+        compared = self.cotangents[row, None], subject[None, entries].astype(float), rows
+        return exclusions.screened(self.problem, self.block, *compared, sample=Sample(entries, subject))
+
     def _look_at(self, entries: list[int], row: int = 0) -> Array:
         """Compare some entries of the subject's gradient with their own differences. Returns each entry's status."""
-        oracle, subject, witness = self.problem.oracle, self.subject[row], self.witness[row]
-        truth = Estimate(np.full((1, self.size), np.nan), np.full((1, self.size), np.inf))
-        unsampled = np.ones(self.size, bool)
+        oracle, self.row = self.problem.oracle, row
         # The witness is not verified yet, so its size counts only as far as its largest entry is borne out.
-        size = tolerance.largest(witness)
-        for entry in dict.fromkeys([int(np.nan_to_num(abs(witness), posinf=0).argmax()), *entries]):
+        size, (largest,) = peak(lambda piece: np.where(np.isfinite(piece), abs(piece), 0), self.witness[row])
+        chosen, estimates = sorted({largest, *map(int, entries)}), []
+        for entry in chosen:
             direction, weights = self.problem.line(self.block, self.cotangents[row], entry)
-            value, bar = oracle.quick(direction, weights)
-            if not MARGIN * bar[0] <= oracle.accuracy * size:
-                value, bar = oracle.careful(direction, weights=weights, hint=subject[entry])
-            truth.value[0, entry], truth.bar[0, entry], unsampled[entry] = value[0], bar[0], False
-        evidence = exclusions.screened(self.problem, self.block, self.cotangents[row, None], subject[None], truth)
-        return self._rule(replace(evidence, status=explain(evidence.status, unsampled, Status.NOT_SAMPLED))).status[0]
+            estimate = oracle.quick(direction, weights)
+            if not MARGIN * estimate.bar[0] <= oracle.accuracy * size:
+                estimate = oracle.careful(direction, weights=weights, hint=self.subject[row, entry])
+            estimates.append(estimate)
+        ruling = self._rule(self._sample(np.array(chosen), Estimate(*np.hstack(estimates)), row))
+        status = filled(self.size, Status.NOT_SAMPLED)
+        status[chosen] = ruling.status[0]
+        return status
+
+    def _directions(self) -> Iterator[Array]:
+        for values in lines.weightings(self.problem, self.block, self.problem.streams.named("directions")):
+            values *= self.problem.oracle.magnitudes[self.where]
+            values[~np.isfinite(self.witness[0])] = 0
+            yield values
 
     def _cover(self) -> Array:
         """RIGHT for the entries of the witness that projections vouch for, and for the others, why not."""
-        defined = np.isfinite(self.witness[0])
-        covered = np.where(defined, np.uint8(Status.NOT_SAMPLED), np.uint8(Status.CONTAMINATED))
-        for weights in lines.weightings(self.problem, self.block, self.problem.streams.named("directions")):
-            if self.has_failed:
-                break
-            covered = _merged(covered, self._project(weights * defined * self.problem.oracle.magnitudes[self.where]))
-            if is_judged(covered).mean() >= lines.ENOUGH:
+        covered = np.where(np.isfinite(self.witness[0]), np.uint8(Status.NOT_SAMPLED), np.uint8(Status.CONTAMINATED))
+        for values in () if self.has_failed else self._directions():
+            covered = _merged(covered, self._project(values))
+            if self.has_failed or is_judged(covered).mean() >= lines.ENOUGH:
                 break
         return covered
 
+    def _cover_the_rest(self) -> Array:
+        """After a failure. If one projection clears all other entries, the witness shows them at no further cost."""
+        look, values = self.rulings[-1], next(self._directions())
+        assert look.failure is not None
+        spot, status = Spot(look, *look.failure), filled(self.size, Status.NOT_SAMPLED)
+        values[spot.entry] = 0
+        if not values.any() or (found := self._projection(values)).missed.any() or not is_judged(found.outputs).any():
+            return status
+        if is_judged(status := self._vouched_by(found, status, found.allowed)).mean() >= lines.ENOUGH:
+            first = self.rulings[0]
+            rest = first if first.evidence.source == "witness" else rule.glance(self.problem, self._against_witness())
+            self.rulings[-1] = rest.leaving_out(status).with_failure(self.row, spot)
+        return status
+
+    def _projection(self, values: Array) -> Projection:
+        return Projection.along(self.problem, self.block, Direction(self.where, values), self.products)
+
     def _project(self, values: Array) -> Array:
         """Verify the witness along one direction, leaving out an entry that spoils it. Returns each entry's status."""
-        problem, status = self.problem, filled(self.size, Status.NOT_SAMPLED)
+        status = filled(self.size, Status.NOT_SAMPLED)
         for _ in range(_RETRIES):
             if not values.any():
                 break
-            slopes, outputs = self._slopes(values)
-            smooth = is_judged(outputs)
-            if smooth.size and not smooth.any():
-                return _merged(status, np.where(values != 0, _commonest_reason(outputs), status))
-            # Outputs that crossed a kink get a zero cotangent.
-            cotangents, witness = self.cotangents * smooth, self.witness
-            if not smooth.all():
-                witness = problem.products(cotangents, problem.witness().product)[:, self.where]
-            witness = np.where(values != 0, witness, 0)
-            value, bar = (np.where(smooth, part, 0) for part in slopes)
-
-            size, typical = tolerance.largest(witness, 1)[:, 0], abs(values).sum() / np.count_nonzero(values)
-            noise = np.linalg.norm(cotangents * bar, axis=1) + problem.witness().eps * size * np.linalg.norm(values)
-            # Not the tolerance of half precision, under which a wrong formula's small entries would be lost.
-            finest = replace(problem, eps=min(problem.eps, FLOAT32_EPS))
-            allowed = _SIGMAS * noise + _WITNESS_SHARE * tolerance.rounding(finest, size) * typical
-            allowed += shared_rounding(problem, cotangents, bar)
-            gap = abs(witness @ values - cotangents @ value)
-            if (missed := ~(gap <= allowed)).any():
-                row = int(missed.argmax())
-                entry = self._narrow(values, cotangents[row], witness[row])
-                found = self._look_at([entry], row)[entry]
-                if self.has_failed:
-                    break
-                if not is_judged(found):
-                    values[entry], status[entry] = 0, found
-                    continue
-                look = self.rulings[-1]
-                if rule.wrong_witness(self.witness[row, entry], look.numerical[0, entry], look.tolerance[0, entry]):
-                    raise rule.WrongWitness
-                # Even the entry that looked worst is right, so the sum missed by noise alone.
-                self.missed = True
-                self.far_off |= bool(gap[row] > max(_FAR_OFF * allowed[row], _ENTRY_SHARE * size[row] * typical))
-                allowed = gap
-            if size[0] > 0 and allowed[0] > size[0] * typical / 2:  # too blunt to see a single wrong entry
-                return np.where(values != 0, np.uint8(Status.BELOW_RESOLUTION), status)
-            # An entry that only the outputs left out depend on was not in the sum.
-            mostly_out = smooth.size and smooth.mean() < lines.ENOUGH
-            absent = (witness[0] == 0) & ((self.witness[0] != 0) | bool(mostly_out))
-            vouched = leave_out(filled(self.size, Status.RIGHT), absent, _commonest_reason(outputs))
-            return np.where(values != 0, vouched, status)
+            found = self._projection(values)
+            if found.outputs.size and not is_judged(found.outputs).any():
+                return _merged(status, np.where(values != 0, _commonest_reason(found.outputs), status))
+            if not (missed := found.missed).any():
+                return self._vouched_by(found, status, found.allowed)
+            row, gap = int(missed.argmax()), abs(found.gap)
+            entry = found.culprit(row)
+            seen = self._look_at([entry], row)[entry]
+            if self.has_failed:
+                break
+            if not is_judged(seen):
+                values[entry], status[entry] = 0, seen
+                continue
+            look = self.rulings[-1]
+            at = 0, int(look.evidence.entry(slice(None)).searchsorted(entry))
+            if rule.wrong_witness(self.witness[row, entry], look.numerical[at], look.tolerance[at]):
+                raise rule.WrongWitness
+            # Even the entry that looked worst is right, so the sum missed by noise alone.
+            far = max(_FAR_OFF * found.allowed[row], _ENTRY_SHARE * found.size[row] * found.typical)
+            self.missed, self.far_off = True, self.far_off or bool(gap[row] > far)
+            return self._vouched_by(found, status, gap)
         return status
 
-    def _slopes(self, values: Array) -> tuple[Estimate, Array]:
-        """Each output's slope along a direction, and its status."""
-        problem, direction = self.problem, Direction(self.where, values)
-        # A narrow oracle has no digits to spare, and the ladder finds the long steps that lose the fewest.
-        slopes = problem.oracle.careful(direction) if problem.oracle.is_narrow else lines.slopes(problem, direction)
-        status = exclusions.screen(problem, self.block, slopes, tolerance.scale_of(problem, slopes))
-        return slopes, explain(status, ~problem.alive, Status.NOT_FINITE)
-
-    def _narrow(self, values: Array, cotangent: Array, witness: Array) -> int:
-        """The entry that has most to do with a projection's miss."""
-        problem, used = self.problem, cotangent != 0
-
-        def discrepancy(kept: Array) -> float:
-            value, bar = lines.slopes(problem, Direction(self.where, lines.restricted(values, kept)))
-            gap = abs(witness[kept] @ values[kept] - cotangent @ np.where(np.isfinite(bar) & used, value, 0))
-            return np.nan_to_num(gap, nan=np.inf)
-
-        # In order of value, so that halving keeps ties together.
-        moving = np.flatnonzero(values)
-        return lines.bisect(moving[np.argsort(problem.x[self.where][moving])], discrepancy)
+    def _vouched_by(self, found: Projection, status: Array, allowed: Array) -> Array:
+        """`status`, with what a sum that is good to `allowed` shows of the entries that moved."""
+        moving = found.direction.values != 0
+        if found.size[0] > 0 and allowed[0] > found.size[0] * found.typical / 2:  # too blunt for a single wrong entry
+            return np.where(moving, np.uint8(Status.BELOW_RESOLUTION), status)
+        # An entry that only the outputs left out depend on was not in the sum.
+        mostly_out = found.outputs.size and is_judged(found.outputs).mean() < lines.ENOUGH
+        absent = (found.witness[0] == 0) & ((self.witness[0] != 0) | bool(mostly_out))
+        vouched = leave_out(filled(self.size, Status.RIGHT), absent, _commonest_reason(found.outputs))
+        return np.where(moving, vouched, status)
 
 
 def _merged(first: Array, second: Array) -> Array:

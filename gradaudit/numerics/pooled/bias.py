@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradaudit.model.arrays import dot, pieces, piecewise, total
 from gradaudit.numerics.differences import Direction
 from gradaudit.numerics.evidence import Account, Pooled, Ruling
 from gradaudit.numerics.ladder import MARGIN, Array
@@ -21,6 +22,15 @@ _FEWEST_POINTS, _POINTS = 4, 16  # to see that there is no bias, and to be sure 
 _SCALES = (1, 0.5, 0.25)  # of the inputs; an output that saturates rounds one way, and only at one of these
 _LARGE = 1 / 8  # of the largest entry
 _TRUSTED = 1 / 4  # in eps: the bias of a witness, or the bar of a slope, that is too small to matter
+
+
+class _Fit(NamedTuple):
+    """Computed entries as a multiple of true ones."""
+
+    bias: float
+    error: float  # relative, in the 2-norm
+    size: float  # of the largest true entry
+    sum: float  # of the true entries, each weighted by its share of that
 
 
 class _Sample(NamedTuple):
@@ -47,39 +57,48 @@ def with_bias(problem: Problem, account: Account) -> Account:
 def _from_entries(problem: Problem, account: Account, formula: float, allowed: float) -> Pooled | None:
     """The entries at hand clear most gradients. Only a bias in them is worth other points."""
     dense = [ruling for ruling in account.rulings if not ruling.evidence.is_jacobian]
-    pairs = [pair for ruling in dense for pair in _clear_entries(problem, ruling)]
-    if not pairs:
+    fits = [fit for ruling in dense for fit in _clear_entries(problem, ruling)]
+    if not fits:
         return None
-    got, want = max(pairs, key=lambda pair: abs(_bias(*pair)))
-    if abs(bias := _bias(got, want)) > formula:
+    fit = max(fits, key=lambda each: abs(each.bias))
+    if abs(bias := fit.bias) > formula:
         shared = _witness_bias(problem, dense)
         # No constant is rounded in the witness, so the value's bias says nothing of one that shows there too.
         allowed = formula if shared > formula else allowed
         if abs(bias) > allowed:
             return _measured(problem, account.block, shared <= _TRUSTED * problem.eps, allowed)
-    noise = float(np.linalg.norm(got - want) / np.linalg.norm(want)) / _POINTS**0.5
-    return Pooled("bias", abs(bias), allowed + _SIGMAS * noise, 1 + bias, got @ want, want @ want)
+    limit, square = allowed + _SIGMAS * fit.error / _POINTS**0.5, fit.sum * fit.size
+    return Pooled("bias", abs(bias), limit, 1 + bias, (1 + bias) * square, square)
 
 
 def value_bias(problem: Problem) -> float:
     """A rounded constant that is raised to a power biases a sound gradient by many eps, and the value with it."""
-    got, want = problem.value(problem.x)[problem.alive], problem.oracle.y[problem.alive]
-    return abs(_bias(got, want)) if want.any() else 0
+    return abs(_fit(problem.value(problem.x), problem.oracle.y, problem.alive).bias)
 
 
-def _bias(got: Array, want: Array) -> float:
-    unit = want / largest(want)  # squares may overflow
-    return float((got - want) @ unit / (want @ unit))
+def _fit(got: Array, want: Array, known: Array) -> _Fit:
+    if not (size := _largest_of(want, known)):
+        return _Fit(0, 0, 0, 0)
+
+    def products(got: Array, want: Array, known: Array) -> Array:
+        unit, error = want[known] / size, (got - want)[known] / size  # squares may overflow
+        return np.array([unit @ unit, error @ unit, error @ error])
+
+    square, along, residual = total(products, got, want, known).tolist()
+    return _Fit(along / square, (residual / square) ** 0.5, size, square * size)
 
 
-def _clear_entries(problem: Problem, ruling: Ruling) -> Iterator[tuple[Array, Array]]:
-    """For each vector, the entries as computed and as they are, if they are known well enough to show a bias."""
+def _largest_of(values: Array, known: Array) -> float:
+    return float(max(largest(piece[chosen]) for piece, chosen in pieces(values, known)))
+
+
+def _clear_entries(problem: Problem, ruling: Ruling) -> Iterator[_Fit]:
+    """For each vector whose true entries are known well enough to show a bias."""
     evidence = ruling.evidence
     for row, judged in enumerate(ruling.judged):
-        got, want = evidence.theoretical[row, judged], ruling.numerical[row, judged]
-        floor = max(MARGIN * float(largest(evidence.bar[row, judged])), underflow(problem))
-        if problem.eps * largest(want) > floor:
-            yield got, want
+        fit = _fit(evidence.theoretical[row], ruling.numerical[row], judged)
+        if problem.eps * fit.size > max(MARGIN * _largest_of(evidence.bar[row], judged), underflow(problem)):
+            yield fit
 
 
 def _witness_bias(problem: Problem, dense: list[Ruling]) -> float:
@@ -91,7 +110,7 @@ def _witness_bias(problem: Problem, dense: list[Ruling]) -> float:
         evidence, judged = ruling.evidence, ruling.judged[0]
         if evidence.source == "differences" and ruling.numerical[0, judged].any():
             got = witness.product(problem.x, evidence.vectors[0])[problem.part(evidence.block)]
-            biases.append(abs(_bias(got[judged], ruling.numerical[0, judged])))
+            biases.append(abs(_fit(got[evidence.entry(slice(None))], ruling.numerical[0], judged).bias))
     return float(np.max(biases))
 
 
@@ -101,7 +120,7 @@ def _measured(problem: Problem, block: int, by_witness: bool, allowed: float) ->
     samples: list[_Sample] = []
     for turn in range(_POINTS * len(_SCALES)):
         point = _elsewhere(problem, block, _SCALES[turn % len(_SCALES)], rng)
-        vector = problem.round_vector(problem.dense_vectors(block, rng)[0])
+        vector = problem.dense_vectors(block, rng)[0].copy()  # which lets go of the other
         if sample := _sample(problem, block, point, vector, by_witness):
             samples.append(sample)
         if not samples and turn + 1 == len(_SCALES):
@@ -119,7 +138,8 @@ def _measured(problem: Problem, block: int, by_witness: bool, allowed: float) ->
 
 
 def _elsewhere(problem: Problem, block: int, scale: float, rng: Random) -> Array:
-    point, where = problem.towards_zero(scale) * (1 + FAR * rng.uniform(-1, 1, problem.x.size)), problem.blocks[block]
+    point, where = problem.towards_zero(scale), problem.blocks[block]
+    point += problem.wobble(point, FAR, rng)
     # No factor parts zeros. They would stay tied at every point, and a convention for ties would pass for a bias.
     zeros = where.start + np.flatnonzero(point[where] == 0)
     point[zeros] = problem.oracle.magnitudes[zeros] * rng.uniform(FAR, 0.5, zeros.size)
@@ -132,36 +152,38 @@ def dilution(scatter: Array) -> float:
 
 
 def _sample(problem: Problem, block: int, point: Array, vector: Array, by_witness: bool) -> _Sample | None:
-    part, rounded = problem.part(block), problem.round_point(point)
-    got = problem.subject(rounded, vector)[part]
-    best = problem.witness().product(rounded, vector)[part] if problem.find_witness() else got
-    usable = np.isfinite(got) & np.isfinite(best)
-    got, best = np.where(usable, got, 0), np.where(usable, best, 0)
-    if not (size := float(largest(best))) * problem.eps > underflow(problem):
+    fit = _fit_at(problem, block, problem.round_point(point), vector)
+    if not fit.size * problem.eps > underflow(problem):
         return None
-    weights = best / size
-    scatter = float(np.linalg.norm(got / size - (1 + _bias(got, best)) * weights) / np.linalg.norm(weights))
-    if by_witness:
-        factor: float | None = 1.0
-    elif problem.find_witness():
-        # The witness can leave the dtype's few numbers, among which ties and kinks are common.
-        factor = _true_factor(problem, block, point, vector, problem.witness().product(point, vector)[part])
-    else:
-        factor = _true_factor(problem, block, rounded, vector, got)
-    return _Sample(float(got @ weights), factor * float(best @ weights), scatter) if factor else None
+    # A witness can leave the dtype's few numbers, among which ties and kinks are common.
+    point = point if problem.find_witness() else problem.round_point(point)
+    factor = 1.0 if by_witness else _true_factor(problem, block, point, vector)
+    scatter = max(fit.error**2 - fit.bias**2, 0) ** 0.5
+    return _Sample((1 + fit.bias) * fit.sum, factor * fit.sum, scatter) if factor else None
 
 
-def _true_factor(problem: Problem, block: int, point: Array, vector: Array, product: Array) -> float | None:
-    """The true product over this one, by differences of their large entries' sum. None if those are too blunt."""
+def _fit_at(problem: Problem, block: int, point: Array, vector: Array) -> _Fit:
+    """Of the product under test to the most precise one."""
+    best = problem.witness().product(point, vector)[problem.part(block)]
+    got = problem.subject(point, vector)[problem.part(block)] if problem.find_witness() else best
+    return _fit(got, best, np.isfinite(got) & np.isfinite(best))
+
+
+def _true_factor(problem: Problem, block: int, point: Array, vector: Array) -> float | None:
+    """The true product over the most precise one, by differences of its large entries' sum. None if too blunt."""
     where, oracle = problem.blocks[block], problem.oracle.at(point)
+    product = problem.witness().product(point, vector)[problem.part(block)]
     product = np.where(np.isfinite(product), product, 0)
     # Each input moves by its own size or not at all, because a tiny part of a step is mostly rounded away.
-    signs = np.sign(product) * (abs(product) >= _LARGE * largest(product))
+    least = _LARGE * largest(product)
+    signs = piecewise(lambda piece: np.sign(piece) * (abs(piece) >= least), product, dtype=problem.rough)
     if not signs.any():
         return None
     along, weights = (signs * oracle.magnitudes[where], vector) if problem.reverse else (vector[where], signs)
+    predicted = dot(product, along if problem.reverse else weights)
+    del product, signs
     for estimate in (oracle.quick, oracle.careful):
         value, bar = (each[0] for each in estimate(Direction(where, along), weights=weights))
         if MARGIN * bar < _TRUSTED * problem.eps * abs(value):
-            return float(value / (product @ (along if problem.reverse else weights)))
+            return float(value / predicted)
     return None

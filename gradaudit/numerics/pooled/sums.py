@@ -4,17 +4,20 @@ A step changes every output, and their rounding errors average out in a weighted
 left of them, and of curvature and kinks.
 """
 
+import copy
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from gradaudit.model.arrays import dot, piecewise, total
 from gradaudit.numerics.evidence import Account, Pooled
 from gradaudit.numerics.ladder import Array
 from gradaudit.numerics.pooled.bias import value_bias
 from gradaudit.numerics.problem import Problem
-from gradaudit.numerics.ruling.tolerance import SHAKE, underflow
+from gradaudit.numerics.ruling.tolerance import SHAKE, norm, underflow
 from gradaudit.numerics.status import Status
 from gradaudit.numerics.streams import Random, signed
 
@@ -38,7 +41,7 @@ class _Chord(NamedTuple):
 
     @property
     def blur(self) -> float:
-        return float(np.nan_to_num(self.noise / np.linalg.norm(self.rise), nan=np.inf, posinf=np.inf))
+        return float(np.nan_to_num(np.divide(self.noise, norm(self.rise)), nan=np.inf, posinf=np.inf))
 
 
 def is_faint(counts: Counter[Status]) -> bool:
@@ -48,7 +51,7 @@ def is_faint(counts: Counter[Status]) -> bool:
 def with_sums(problem: Problem, account: Account) -> Account:
     """The account, with sums if its entries leave doubt, or if they show a fault and are too few to show its size."""
     if failure := account.failure:
-        if failure.ruling.judged.mean() < 0.5 and (found := _Sums(problem, account.block).compared(signs=True)):
+        if failure.ruling.coverage < 0.5 and (found := _Sums(problem, account.block).compared(signs=True)):
             return replace(account, pooled=(found,))
         return account
     # A narrow oracle's projections vouch only for large entries, and its half-precision Jacobians for little more.
@@ -84,9 +87,6 @@ class _Sums:
     def __post_init__(self) -> None:
         problem, self.where = self.problem, self.problem.blocks[self.block]
         self.rng: Random = problem.streams.named("sums")
-        x, typical = abs(problem.x[self.where]), problem.oracle.magnitudes[self.where]
-        # No input crosses zero, where most kinks and domains' edges are.
-        self.lengths = np.where(x > 0, np.minimum(x, typical), typical) * np.isfinite(x)
         self.step = self._best_step()
 
     def confirmed(self, signs: bool) -> Pooled | None:
@@ -99,52 +99,66 @@ class _Sums:
         problem = self.problem
         if self.step is None:
             return None
-        chords = [self._chord(self._direction(signs), self.step) for _ in range(_DIRECTIONS)]
-        runs, rises = (
-            np.array([chord.run for chord in chords]),
-            np.array([chord.rise for chord in chords]),
-        )
-        weights = np.array([signed(self.rng, problem.outputs) * problem.alive for _ in range(_COTANGENTS)])
-        if problem.reverse:
-            weights = np.array([problem.round_vector(row) for row in weights])
-        (predicted, size), measured = self._predicted(problem.x, weights, runs, signs), weights @ rises.T
+        runs: Array = np.empty((_DIRECTIONS, self.where.stop - self.where.start), problem.rough)
+        rises: Array = np.empty((_DIRECTIONS, problem.outputs), problem.rough)
+        noises = np.empty(_DIRECTIONS)
+        for turn in range(_DIRECTIONS):
+            runs[turn], rises[turn], noises[turn] = self._chord(self._direction(signs), self.step)
+        start = copy.deepcopy(self.rng)
+        measured = np.array([dot(rises, row) for row in self._weights(self.rng)])
+        del rises
+        predicted, size = self._predicted(problem.x, start, runs, signs)
 
         if not (predicted.any() or problem.oracle.is_narrow):
             return None  # long steps would take a quantiser's stairs for a slope, and fine ones have had their say
 
-        length = _rms(np.linalg.norm(runs, 2 if signs else 1, axis=1))
-        allowed = _NOISES * _rms(np.array([chord.noise for chord in chords]))
+        length = _rms(np.array([norm(run) if signs else total(lambda piece: abs(piece).sum(), run) for run in runs]))
+        allowed = _NOISES * _rms(noises)
         if signs and not allowed < _rms(measured):  # the step was chosen by luck, as across the periods of a wave
             return None
         allowed += (_ROUNDINGS * problem.eps + problem.rtol) * size + (problem.bound or underflow(problem)) * length
         if sceptical:
             point = problem.round_point(problem.x + problem.shake(SHAKE * problem.eps, self.rng))
-            allowed += kernel_noise(problem, predicted, self._predicted(point, weights, runs, signs)[0])
+            allowed += kernel_noise(problem, predicted, self._predicted(point, start, runs, signs)[0])
             allowed += value_bias(problem) * size
-        error, norm = _rms(predicted - measured), _rms(measured) if signs else max(_rms(measured), size)
-        if not (np.isfinite(error + allowed) and norm):
+        error, whole = _rms(predicted - measured), _rms(measured) if signs else max(_rms(measured), size)
+        if not (np.isfinite(error + allowed) and whole):
             return None
         worst = abs(predicted - measured).argmax()
         slope = float(np.vdot(predicted, measured) / np.vdot(measured, measured)) if signs else np.nan
-        return Pooled("sums", error / norm, allowed / norm, slope, predicted.flat[worst], measured.flat[worst])
+        return Pooled("sums", error / whole, allowed / whole, slope, predicted.flat[worst], measured.flat[worst])
 
-    def _predicted(self, point: Array, weights: Array, runs: Array, signs: bool) -> tuple[Array, float]:
-        """The sums by the derivative under test, with a row for each weighting; and the size of their terms."""
+    def _weights(self, rng: Random) -> Iterator[Array]:
+        """For the outputs. They are drawn again for each use, since all of them would take much memory."""
         problem = self.problem
+        for _ in range(_COTANGENTS):
+            yield problem.dense_vector(0, rng) if problem.reverse else signed(rng, problem.outputs) * problem.alive
+
+    def _predicted(self, point: Array, start: Random, runs: Array, signs: bool) -> tuple[Array, float]:
+        """The sums by the derivative under test, with a row for each weighting; and the size of their terms."""
+        problem, weights = self.problem, self._weights(copy.deepcopy(start))
         if problem.reverse:
-            left, right = np.array([problem.subject(point, row)[self.where] for row in weights]), runs
+            lefts, right = (problem.subject(point, row)[self.where] for row in weights), runs
         else:
-            tangents = np.zeros((len(runs), problem.x.size))
+            tangents = np.zeros((len(runs), problem.x.size), runs.dtype)
             tangents[:, self.where] = runs
             pushed = [problem.subject(point, problem.round_vector(tangent)) for tangent in tangents]
-            left, right = weights, np.where(problem.alive, pushed, 0)
+            lefts, right = (row for row in weights), np.where(problem.alive, pushed, 0)
         # Along a direction of one sign, the terms' rounding errors may add up too.
-        terms = np.sqrt(left**2 @ right.T**2) if signs else abs(left) @ abs(right.T)
-        return left @ right.T, _rms(terms)
+        power = 2 if signs else 1
+        both = [total(lambda a, b: np.array([a @ b, abs(a) ** power @ abs(b) ** power]), right, row) for row in lefts]
+        sums, terms = np.swapaxes(both, 0, 1)
+        return sums, _rms(terms ** (1 / power))
 
     def _direction(self, signs: bool) -> Array:
-        values = self.rng.uniform(0.5, 1, self.lengths.size) * self.lengths
-        return values * self.rng.choice([-1, 1], values.size) if signs else values
+        def of_piece(x: Array, typical: Array) -> Array:
+            # No input crosses zero, where most kinks and domains' edges are.
+            lengths = np.where(abs(x) > 0, np.minimum(abs(x), typical), typical) * np.isfinite(x)
+            values = self.rng.uniform(0.5, 1, x.size) * lengths
+            return values * self.rng.choice([-1, 1], x.size) if signs else values
+
+        problem = self.problem
+        return piecewise(of_piece, problem.x[self.where], problem.oracle.magnitudes[self.where], dtype=problem.rough)
 
     def _best_step(self) -> float | None:
         """Between rounding, which a long step outruns, and curvature and kinks."""
@@ -161,19 +175,27 @@ class _Sums:
 
     def _chord(self, direction: Array, step: float) -> _Chord:
         problem, oracle = self.problem, self.problem.oracle
-        points, changes = [], []
-        for factor in (step, -step, 2 * step, -2 * step):
-            point = problem.x.copy()
-            point[self.where] += factor * direction
-            points.append(problem.round_point(point) if oracle.eps >= problem.eps else point)
-            changes.append(np.where(problem.alive, oracle.function(points[-1]) - oracle.y, 0))
-        ahead, behind, far_ahead, far_behind = changes
-        rise = ahead - behind
-        gap = ahead + behind - (far_ahead + far_behind) / _CURVATURE
-        noise = max(np.linalg.norm(rise - (far_ahead - far_behind) / 2), np.linalg.norm(gap))
-        # Outputs that did not move at all were rounded none the less.
-        floor = oracle.eps * np.linalg.norm(oracle.y[problem.alive]) / 2
-        return _Chord(np.nan_to_num(points[0] - points[1])[self.where], rise, float(np.maximum(noise, floor)))
+
+        def point(factor: float) -> Array:
+            moved = problem.x.copy()
+            moved[self.where] += factor * direction
+            return problem.round_point(moved) if oracle.eps >= problem.eps else moved
+
+        def change(factor: float) -> Array:
+            values = oracle.function(point(factor)), oracle.y, problem.alive
+            return piecewise(lambda new, old, alive: np.where(alive, new - old, 0), *values, dtype=problem.rough)
+
+        def squares(ahead: Array, behind: Array, far_ahead: Array, far_behind: Array, y: Array) -> Array:
+            gap = ahead + behind - (far_ahead + far_behind) / _CURVATURE
+            # Outputs that did not move at all were rounded none the less.
+            floor = oracle.eps * np.where(np.isfinite(y), y, 0) / 2
+            return np.square([ahead - behind - (far_ahead - far_behind) / 2, gap, floor]).sum(1)
+
+        changes = [change(factor * step) for factor in (1, -1, 2, -2)]
+        noise, rise = float(np.sqrt(total(squares, *changes, oracle.y).max())), changes[0] - changes[1]
+        del changes
+        ends = (point(side * step)[self.where] for side in (1, -1))
+        return _Chord(piecewise(lambda a, b: np.nan_to_num(a - b), *ends, dtype=problem.rough), rise, noise)
 
 
 def _rms(values: Array) -> float:

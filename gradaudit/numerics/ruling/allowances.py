@@ -10,15 +10,17 @@ from functools import cached_property
 
 import numpy as np
 
+from gradaudit.model.arrays import piecewise
 from gradaudit.numerics.differences import FLOAT32_EPS
 from gradaudit.numerics.evidence import Evidence
 from gradaudit.numerics.ladder import Array
-from gradaudit.numerics.problem import Problem
+from gradaudit.numerics.problem import Problem, moved
 from gradaudit.numerics.ruling import forward_slope
 from gradaudit.numerics.ruling.tolerance import PAIRS, ROUNDINGS, SHAKE, SLACK, largest, sum_drift
 from gradaudit.numerics.streams import Random
 
-_REPORTS = (2, PAIRS)  # the pairs after which a range is tried; the first two clear most misses
+_REPORTS = (2, 4, PAIRS)  # the pairs after which a range is tried; the first two clear most misses
+_HOPELESS = 8  # times a range: more pairs will not widen it that much
 _VECTOR_SHAKE = 1.5  # in eps: a rounding of the vector, and of the product that it goes into
 # Inputs move by thousands of the oracle's ulps, so that a moved point does not land on a tie again. A narrow oracle
 # cannot spare that many, and moves by its eps to this power.
@@ -42,7 +44,8 @@ class Miss:
     problem: Problem
     evidence: Evidence
     row: int
-    error: Array  # infinite for the entries that do not miss
+    columns: Array  # those that miss; all that follows is of these alone
+    error: Array
     is_open: Callable[[], Array]  # the entries that no allowance has explained yet
 
     @property
@@ -61,7 +64,7 @@ class Miss:
     @cached_property
     def noise_cap(self) -> Array:
         """The most noise that terms which cancel can leave. It keeps a wrong kernel from excusing itself."""
-        terms = np.maximum(_term_size(self.problem, self.evidence.block), self.evidence.steepest)
+        terms = np.maximum(_term_size(self.problem, self.evidence, self.columns), self.evidence.steepest)
         cap = min(_CAP_ROUNDINGS * self.problem.eps, _CAP_SHARE) * float(largest(self.vector)) * terms
         # An unstable formula, such as one that exponentiates a large rounded output, may lose half the digits.
         return np.maximum(cap, self.problem.eps**0.5 * self.evidence.scale[self.row, 0])
@@ -75,12 +78,15 @@ class Miss:
         return self.has_witness and bool((self.error <= cap).any())
 
     def precise(self, point: Array, vector: Array) -> Array:
-        return self.problem.witness().product(point, vector)[self.problem.part(self.evidence.block)]
+        return self._picked(self.problem.witness().product(point, vector))
 
     def kernel_error(self, point: Array, vector: Array) -> Array:
         problem = self.problem
         point, vector = problem.round_point(point), problem.round_vector(vector)
-        return problem.subject(point, vector)[problem.part(self.evidence.block)] - self.precise(point, vector)
+        return self._picked(problem.subject(point, vector)) - self.precise(point, vector)
+
+    def _picked(self, product: Array) -> Array:
+        return np.asarray(product[self.problem.part(self.evidence.block)][self.evidence.entry(self.columns)], float)
 
 
 def unmeasured_drift(miss: Miss, rng: Random) -> Iterator[Array]:
@@ -93,6 +99,8 @@ def conditioning(miss: Miss, rng: Random) -> Iterator[Array]:
     """The true gradient itself moves this much when the inputs and the vector are rounded a few times."""
     for seen in _nearby_ranges(miss, rng, miss.precise):
         yield SLACK * seen.width
+        if miss.problem.is_large and seen.count > 2 * _REPORTS[0] and (_HOPELESS * seen.width < miss.error).all():
+            return
 
 
 def cancellation(miss: Miss, rng: Random) -> Iterator[Array]:
@@ -111,11 +119,11 @@ def saturation(miss: Miss, rng: Random) -> Iterator[Array]:
     if not miss.moves_inputs:
         return
     # Under other signs too, in case this vector's terms happen to cancel.
-    vectors = [vector, *(vector * rng.choice([-1, 1], vector.size) for _ in range(_OTHER_SIGNS))]
+    signs = [1, *(rng.choice(np.array([-1, 1], np.int8), vector.size) for _ in range(_OTHER_SIGNS))]
 
     def size(factor: float) -> Array:
         blocks = [None, miss.evidence.block] if len(problem.blocks) > 1 and factor < 1 else [None]
-        products = [miss.precise(problem.towards_zero(factor, block), v) for block in blocks for v in vectors]
+        products = [miss.precise(problem.towards_zero(factor, b), vector * sign) for b in blocks for sign in signs]
         return largest(np.array(products), 0)[0]
 
     halfway = size(0.5)
@@ -139,7 +147,7 @@ def zero_gradient(miss: Miss, rng: Random) -> Iterator[Array]:
     """Where the whole gradient cancels, rounded constants leave a residue of it that is the same at every point."""
     problem = miss.problem
     if not miss.evidence.scale[miss.row, 0]:
-        inputs = problem.oracle.magnitudes[problem.blocks[miss.evidence.block]].max()
+        inputs = problem.oracle.unit(problem.blocks[miss.evidence.block])
         yield problem.eps * largest(miss.vector) * problem.size / max(inputs, problem.size)
         # An exponential's terms are as large as its value, however large its input. Float32 may round them.
         yield 2 * min(problem.eps, FLOAT32_EPS) * largest(miss.vector) * min(problem.size, 1)
@@ -147,9 +155,9 @@ def zero_gradient(miss: Miss, rng: Random) -> Iterator[Array]:
 
 def same_forward(miss: Miss, rng: Random) -> Iterator[Array]:
     """The forward pass in this dtype has the same error in its slope, so the gradient is true to it."""
-    columns = np.flatnonzero(miss.is_open())
+    columns = miss.columns[miss.is_open()]
     if miss.moves_inputs and forward_slope.is_shared(miss.problem, miss.evidence, miss.row, columns):
-        yield np.where(np.isfinite(miss.error), SLACK * miss.error, 0)
+        yield SLACK * miss.error
 
 
 # The cheapest and the commonest first.
@@ -162,10 +170,9 @@ def _nearby_ranges(miss: Miss, rng: Random, measure: Callable[[Array, Array], Ar
     clear = min(_CLEAR_ULPS * problem.oracle.eps, problem.oracle.eps**_CLEAR_DIGITS)
     size = max(SHAKE * problem.eps, clear) * miss.moves_inputs
     for pair in range(1, PAIRS + 1):
-        shift = problem.shake(size, rng)
-        wobble = miss.vector * rng.uniform(-_VECTOR_SHAKE, _VECTOR_SHAKE, miss.vector.size) * problem.eps
+        shift, wobble = problem.shake(size, rng), problem.wobble(miss.vector, _VECTOR_SHAKE * problem.eps, rng)
         for side in (1, -1):
-            seen.add(measure(problem.x + side * shift, miss.vector + side * wobble))
+            seen.add(measure(moved(problem.x, shift, side), moved(miss.vector, wobble, side)))
         if pair in _REPORTS:
             yield seen
 
@@ -174,31 +181,38 @@ def _distant_range(
     miss: Miss, rng: Random, measure: Callable[[Array, Array], Array], distances: Array = _ALL_FAR
 ) -> "Range":
     """A measurement's noise further off. A fault changes smoothly, so it drops out of the mean of opposite points."""
-    point, vector, seen = miss.problem.x, miss.vector, Range()
-    x = np.where(np.isfinite(point), point, 0)
+    problem, vector, seen = miss.problem, miss.vector, Range()
+
+    def scattered(x: Array, distance: float, frequency: float, phase: float) -> Array:
+        """Equal inputs stay equal, because a sum of equal terms rounds the same way again and again."""
+        return np.where(np.isfinite(x), distance * miss.moves_inputs * x * np.cos(x * frequency + phase), 0)
+
     for distance in distances:
-        # Equal inputs stay equal, because a sum of equal terms rounds the same way again and again.
-        shift = distance * miss.moves_inputs * x * np.cos(x * rng.uniform(*_FREQUENCIES) + rng.uniform(*_PHASES))
-        wobble = vector * rng.uniform(-FAR, FAR, vector.size)
-        seen.add(without_slope(measure, (point, shift), (vector, wobble)))
+        wave = distance, rng.uniform(*_FREQUENCIES), rng.uniform(*_PHASES)
+        shift = piecewise(scattered, problem.x, *wave, dtype=problem.rough)
+        seen.add(without_slope(measure, (problem.x, shift), (vector, problem.wobble(vector, FAR, rng))))
     return seen
 
 
 def without_slope(measure: Callable[..., Array], *moves: tuple[Array, Array]) -> Array:
     """A mean of two opposite points from which a steady change drops out. Each move is an argument and its shift."""
-    ahead, behind = (measure(*(start + side * shift for start, shift in moves)) for side in (1, -_BEHIND))
+    ahead, behind = (measure(*(moved(start, shift, side) for start, shift in moves)) for side in (1, -_BEHIND))
     return (_BEHIND * ahead + behind) / (1 + _BEHIND)
 
 
-def _term_size(problem: Problem, block: int) -> Array:
+def _term_size(problem: Problem, evidence: Evidence, columns: Array) -> Array:
     """How large the terms inside a derivative can be: dividing by an input adds a power of it at each order."""
-    where, typical = problem.blocks[block], problem.oracle.magnitudes
-    x = np.minimum(np.where(problem.x != 0, abs(problem.x), typical), typical)
+    where, own = problem.blocks[evidence.block], slice(problem.origin.inputs)
+
+    def sizes(at: Array | slice) -> Array:
+        typical = problem.oracle.magnitudes[at]
+        return np.minimum(np.where(problem.x[at] != 0, abs(problem.x[at]), typical), typical)
+
     if problem.reverse and where.stop <= problem.origin.inputs:
-        x = x[where]
+        x = sizes(where.start + evidence.entry(columns))
     else:
         # The entry may depend on any input, and the smallest of very many would excuse anything.
-        x = (x if problem.uses_jacobians else typical)[: problem.origin.inputs].min()
+        x = np.asarray((sizes(own) if problem.uses_jacobians else problem.oracle.magnitudes[own]).min(), float)
     return np.maximum(problem.size / x, 1) * np.maximum(1 / x, 1) ** (problem.origin.order - 1)
 
 
@@ -207,8 +221,10 @@ class Range:
 
     def __init__(self) -> None:
         self._low = self._high = np.array(np.nan)
+        self.count = 0
 
     def add(self, values: Array) -> None:
+        self.count += 1
         values = np.where(np.isfinite(values), values, np.nan)
         self._low, self._high = np.fmin(self._low, values), np.fmax(self._high, values)
 

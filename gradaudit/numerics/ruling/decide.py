@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from gradaudit.model.arrays import pieces
 from gradaudit.numerics.agreement import ValueRuling
 from gradaudit.numerics.evidence import Account, Ruling, Spot
 from gradaudit.numerics.ladder import Array
@@ -73,11 +74,11 @@ class Outcome:
         """The confirmed failure, or else the judged entry with the largest error."""
         if self.failure:
             return self.failure
-        errors = [(np.where(r.judged, r.error, -1), r) for r in self.rulings() if r.judged.any()]
+        errors = [(*ruling.worst(), ruling) for ruling in self.rulings() if ruling.judged.any()]
         if not errors:
             return None
-        error, ruling = max(errors, key=lambda pair: pair[0].max())
-        return Spot(ruling, *divmod(int(error.argmax()), error.shape[1]))
+        _, at, ruling = max(errors, key=lambda each: each[0])
+        return Spot(ruling, *at)
 
 
 def decide(problem: Problem, accounts: Iterable[Account]) -> Outcome:
@@ -89,7 +90,8 @@ def decide(problem: Problem, accounts: Iterable[Account]) -> Outcome:
             break
     counts = sum((account.counts for account in taken), Counter[Status]())
     counts += Counter({Status.NOT_REACHED: _entries(problem) - counts.total()})
-    return Outcome("jacobian" if problem.uses_jacobians else "probe", tuple(taken), counts, tuple(_doubts(problem, taken)))
+    method: Method = "jacobian" if problem.uses_jacobians else "probe"
+    return Outcome(method, tuple(taken), counts, tuple(_doubts(problem, taken)))
 
 
 def doubt_about_values(ruling: ValueRuling) -> Doubt | None:
@@ -128,4 +130,4 @@ def _doubts(problem: Problem, accounts: list[Account]) -> Iterator[Doubted]:
 
 
 def _rejects_zero(judged: Array, truth: Array, tolerance: Array) -> bool:
-    return bool((judged & (abs(truth) > tolerance)).any())
+    return any((known & (abs(want) > allowed)).any() for known, want, allowed in pieces(judged, truth, tolerance))

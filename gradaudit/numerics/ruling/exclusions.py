@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gradaudit.model.arrays import piecewise
 from gradaudit.numerics.evidence import Evidence
 from gradaudit.numerics.ladder import MARGIN, Array, Estimate
 from gradaudit.numerics.problem import Problem
@@ -17,7 +18,7 @@ _WIDEST_BARS = 1 / 4  # of the largest entry; a comparison that allows more than
 def noise(problem: Problem, block: int, truth: Estimate, scale: Array) -> Array:
     """An error bar that is not small beside the gradient."""
     # Where the whole gradient is zero there is no scale, so the bar is held against the function's own size.
-    inputs = max(problem.oracle.magnitudes[problem.blocks[block]].max(initial=0), 1)
+    inputs = max(problem.oracle.unit(problem.blocks[block]), 1)
     negligible = problem.oracle.negligible * max(problem.size, 1) / inputs
     limit = np.where(scale > 0, np.maximum(_WIDEST_BARS * scale, tolerance.rounding(problem, scale)), negligible)
     return np.isfinite(truth.bar) & (MARGIN * truth.bar > limit)
@@ -43,10 +44,14 @@ EXCLUSIONS: dict[Callable[[Problem, int, Estimate, Array], Array], Status] = {
 
 def screen(problem: Problem, block: int, truth: Estimate, scale: Array) -> Array:
     """The status of each entry of `truth`."""
-    status = filled(truth.value.shape, Status.RIGHT)
-    for exclusion, reason in EXCLUSIONS.items():
-        status[exclusion(problem, block, truth, scale)] = reason
-    return status
+
+    def of_piece(value: Array, bar: Array) -> Array:
+        status = filled(value.shape, Status.RIGHT)
+        for exclusion, reason in EXCLUSIONS.items():
+            status[exclusion(problem, block, Estimate(value, bar), scale)] = reason
+        return status
+
+    return piecewise(of_piece, *truth)
 
 
 def screened(

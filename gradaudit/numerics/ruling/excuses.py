@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gradaudit.model.arrays import dot
 from gradaudit.numerics.differences import FLOAT32_EPS, Direction
 from gradaudit.numerics.ladder import MARGIN, Array, Estimate
-from gradaudit.numerics.problem import Problem
+from gradaudit.numerics.problem import Problem, moved
 from gradaudit.numerics.ruling.tolerance import SHAKE, SLACK, largest
 from gradaudit.numerics.status import Status
 from gradaudit.numerics.streams import Random, signed
@@ -42,9 +43,10 @@ _SAME = 1 / 8  # the most that a corner's look changes between the two distances
 
 _SEPARATION_DIGITS = 0.42  # differences cannot see between points closer than the oracle's eps to this power
 _SHRINK, _STAYS = 1 / 32, 1 / 4  # at the first share of the distance, a kink keeps over the second of its spread
-_PAIRS, _PAIRS_IF_LARGE, _LARGE = 4, 2, 10**5  # each point costs a ladder, which is slow for this many inputs
+_PAIRS, _PAIRS_IF_LARGE = 4, 2  # each point costs a ladder
 
 _ACROSS_POINTS, _MOSTLY_RIGHT = 16, 1 / 4  # a kink within rounding distance has over a quarter of them on either side
+_ACROSS_GLANCE = 4  # points; beside a kink, a kernel is right at most of them
 
 
 @dataclass(frozen=True)
@@ -72,14 +74,14 @@ class Suspect:
         """What the kernel gives for this entry at another point."""
         problem, (where, values) = self.problem, self.direction
         if problem.reverse:
-            return problem.subject(point, self.weights)[where] @ values
+            return dot(problem.subject(point, self.weights)[where], values)
         tangent = np.zeros(point.size)
         tangent[where] = values
         return self.weighted(problem.subject(point, tangent))
 
     def weighted(self, change: Array) -> float:
         used = self.weights != 0  # an output with no weight may be NaN
-        return change[used] @ self.weights[used]
+        return dot(change[used], self.weights[used])
 
 
 def contamination(suspect: Suspect, rng: Random) -> bool:
@@ -135,7 +137,7 @@ def frozen_sum(suspect: Suspect, rng: Random) -> bool:
     is_noisy = suspect.bar > _NOISY * max(abs(suspect.slope), suspect.scale)
     if not is_noisy or not suspect.is_finite or used.sum() < _COUPLED:
         return False
-    unit, agreed = oracle.magnitudes[direction.where].max(), False
+    unit, agreed = oracle.unit(direction.where), False
     still = used & (oracle.change(direction, unit * max(oracle.eps, FLOAT32_EPS) ** _SMALL_STEP_DIGITS) == 0)
     for step in unit * _LONG_STEPS:
         rise = oracle.rise(direction, step)
@@ -154,7 +156,7 @@ def flat_oracle(suspect: Suspect, rng: Random) -> bool:
     if not (suspect.is_finite and abs(suspect.slope) < _THAWED * suspect.error):
         return False
     # At this step, the error amounts to a few ulps of a term as large as the input, or of 1.
-    step = _FLAT_ULPS * oracle.eps * max(oracle.magnitudes[direction.where].max(), 1) * largest(suspect.weights)
+    step = _FLAT_ULPS * oracle.eps * max(oracle.unit(direction.where), 1) * largest(suspect.weights)
     step /= suspect.error
     if step > 1 and oracle.is_narrow:
         return True
@@ -176,7 +178,7 @@ def hidden_corner(suspect: Suspect, rng: Random) -> bool:
         deviations = []
         for share in (1, _CLOSER):
             step = 2 * share * reach
-            rise = problem.oracle.at(problem.x + share * shift).rise(direction, step)
+            rise = problem.oracle.at(moved(problem.x, shift, share)).rise(direction, step)
             deviations.append(suspect.weighted(rise) / (2 * step) - suspect.slope)
         far, near = deviations
         if abs(near) > _CORNER_SHARE * suspect.error and abs(far - near) < _SAME * abs(near):
@@ -216,6 +218,8 @@ def rounded_across(suspect: Suspect, rng: Random) -> bool:
         point = problem.round_point(problem.x + reach * rng.uniform(-1, 1, reach.size))
         truths.append(problem.oracle.at(point).quick(suspect.direction, suspect.weights).value[0])
         errors.append(suspect.computed(point) - truths[-1])
+        if problem.is_large and len(errors) == _ACROSS_GLANCE and not (abs(np.array(errors)) < suspect.error / 2).any():
+            return False
     # How far each went from the true slope here towards the computed one.
     progress = (np.array(truths) - suspect.slope) / (suspect.theoretical - suspect.slope)
     has_two_sides = (progress > 0.5).any() and np.sum(abs(progress) < 0.5) >= 2
@@ -237,7 +241,7 @@ EXCUSES: dict[Callable[[Suspect, Random], bool], Status] = {
 
 def _has_stairs(suspect: Suspect) -> bool:
     oracle, direction = suspect.problem.oracle, suspect.direction
-    unit = max(oracle.magnitudes[direction.where].max(), 1)
+    unit = max(oracle.unit(direction.where), 1)
     # A straight-through estimator adds a number and takes it away again, which leaves its rounding.
     noise = max(_STAIR_NOISE * oracle.eps, _FINEST_STAIR) * largest(oracle.y) * largest(suspect.weights)
 
@@ -246,11 +250,11 @@ def _has_stairs(suspect: Suspect) -> bool:
 
     stretch, edges = (_HALF_STRETCH, len(_STAIR_STEPS) * _HALF_EDGES) if oracle.is_half else (_STAIR_STRETCH, 1)
     levels, beside = (np.array([level(step * factor) for step in _STAIR_STEPS]) for factor in (1, stretch))
-    moved = [step for step, height in zip(_STAIR_STEPS, levels, strict=True) if abs(height) > _STAIR_HEIGHT * noise]
-    if np.sum(~(abs(levels - beside) <= noise)) > edges or not moved:
+    risen = [step for step, height in zip(_STAIR_STEPS, levels, strict=True) if abs(height) > _STAIR_HEIGHT * noise]
+    if np.sum(~(abs(levels - beside) <= noise)) > edges or not risen:
         return False
     # A ramp between two flats, as in a clamp, has a true gradient. Halving tells it from a jump.
-    steps = [0, min(moved, key=abs)]
+    steps = [0, min(risen, key=abs)]
     heights = [0, level(steps[1])]
     for _ in range(_STAIR_HALVINGS):
         middle = level(sum(steps) / 2)
@@ -263,10 +267,10 @@ def _spread(suspect: Suspect, rng: Random, hint: float, size: float, error: floa
     """The range of the numerical derivative over points around this one, as far as it bears on `error`."""
     problem, direction, weights = suspect.problem, suspect.direction, suspect.weights
     estimates: list[Estimate] = []
-    for _ in range(_PAIRS if problem.x.size < _LARGE else _PAIRS_IF_LARGE):
+    for _ in range(_PAIRS_IF_LARGE if problem.is_large else _PAIRS):
         shift = problem.shake(size, rng)
         for side in (1, -1):
-            nearby = problem.oracle.at(problem.x + side * shift)
+            nearby = problem.oracle.at(moved(problem.x, shift, side))
             estimate = nearby.quick(direction, weights)
             if not estimate.bar[0] <= nearby.accuracy * max(abs(estimate.value[0]), error):
                 estimate = nearby.careful(direction, weights=weights, hint=hint)

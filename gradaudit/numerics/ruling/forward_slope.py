@@ -13,8 +13,8 @@ _CLOSE = 1 / 4  # of the error
 def is_shared(problem: Problem, evidence: Evidence, row: int, columns: Array) -> bool:
     """Whether long steps show these entries' errors in the value, as they do a rounded interpolation weight."""
     where, vector = problem.blocks[evidence.block], evidence.vectors[row]
-    error = np.zeros(evidence.theoretical.shape[1])
-    error[columns] = (evidence.theoretical[row] - evidence.numerical[row])[columns]
+    error = np.zeros(where.stop - where.start if problem.reverse else problem.outputs)
+    error[evidence.entry(columns)] = evidence.theoretical[row, columns] - evidence.numerical[row, columns]
     sizes = problem.oracle.magnitudes[where]
     along, weights = (np.sign(error) * sizes, vector) if problem.reverse else (vector[where], np.sign(error))
     expected, used, agreed = abs(error) @ sizes if problem.reverse else abs(error).sum(), weights != 0, False

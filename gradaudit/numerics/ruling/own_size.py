@@ -10,9 +10,10 @@ from itertools import product
 
 import numpy as np
 
+from gradaudit.model.arrays import piecewise
 from gradaudit.numerics.evidence import Evidence
 from gradaudit.numerics.ladder import MARGIN, Array
-from gradaudit.numerics.problem import Problem
+from gradaudit.numerics.problem import Problem, moved
 from gradaudit.numerics.ruling import forward_slope
 from gradaudit.numerics.ruling.allowances import EXPONENTIAL, FAR, Range
 from gradaudit.numerics.ruling.tolerance import ROUNDINGS, SHAKE, SLACK, underflow
@@ -44,9 +45,13 @@ class Trial:
         return self.evidence.vectors[self.row]
 
     @property
+    def entries(self) -> Array:
+        return self.evidence.entry(self.columns)
+
+    @property
     def here(self) -> tuple[Array, Array]:
         """The true entries, and the kernel's signed errors."""
-        truth = self.evidence.numerical[self.row, self.columns]
+        truth = np.asarray(self.evidence.numerical[self.row, self.columns], float)
         return truth, self.evidence.theoretical[self.row, self.columns] - truth
 
     def at(self, point: Array, vector: Array) -> tuple[Array, Array]:
@@ -54,16 +59,16 @@ class Trial:
         problem = self.problem
         point, vector = problem.round_point(point), problem.round_vector(vector)
         truth = self.truth(point, vector)
-        error = problem.subject(point, vector)[problem.part(self.evidence.block)][self.columns] - truth
+        error = problem.subject(point, vector)[problem.part(self.evidence.block)][self.entries] - truth
         return truth, np.where(np.isfinite(error), error, np.nan)
 
     def truth(self, point: Array, vector: Array) -> Array:
         problem, block = self.problem, self.evidence.block
         if self.by_witness:
-            truth = problem.witness().product(point, vector)[problem.part(block)][self.columns]
+            truth = np.asarray(problem.witness().product(point, vector)[problem.part(block)][self.entries], float)
             return np.where(np.isfinite(truth), truth, np.nan)
         oracle = problem.oracle.at(point)
-        value, bar = np.array([oracle.quick(*problem.line(block, vector, c)) for c in self.columns.tolist()])[..., 0].T
+        value, bar = np.array([oracle.quick(*problem.line(block, vector, c)) for c in self.entries.tolist()])[..., 0].T
         return np.where(MARGIN * bar < np.maximum(abs(self.here[1]), problem.eps * abs(value)), value, np.nan)
 
     def borrowed(self, point: Array, vector: Array) -> tuple[Array, Array]:
@@ -79,9 +84,8 @@ class Trial:
 Allowance = Callable[[Trial, Random], Iterator[Array]]
 
 
-def trials(problem: Problem, evidence: Evidence, row: int, excess: Array) -> Iterator[Trial]:
-    """For the entries of a row whose error is over their own tolerance, `excess` times."""
-    columns = np.flatnonzero(excess > 1)
+def trials(problem: Problem, evidence: Evidence, row: int, columns: Array, excess: Array) -> Iterator[Trial]:
+    """For some entries of a row, whose error is `excess` times their own tolerance."""
     trusted = np.full(columns.size, evidence.source != "differences")
     if evidence.source == "differences" and problem.find_witness():
         trial = Trial(problem, evidence, row, columns, True)
@@ -90,22 +94,27 @@ def trials(problem: Problem, evidence: Evidence, row: int, excess: Array) -> Ite
     if trusted.any():
         yield Trial(problem, evidence, row, columns[trusted], True)
     if (rest := columns[~trusted]).size:
-        yield Trial(problem, evidence, row, rest[np.argsort(-excess[rest])[:_BY_DIFFERENCES]], False)
+        yield Trial(problem, evidence, row, rest[np.argsort(-excess[~trusted])[:_BY_DIFFERENCES]], False)
 
 
 def own_noise(trial: Trial, rng: Random) -> Iterator[Array]:
     """The kernel's error changes by this much near the point. A fault's smooth change drops out of opposite pairs."""
     problem, vector = trial.problem, trial.vector
-    # A small input is rounded as coarsely as what it is added to.
-    x = np.maximum(np.where(np.isfinite(problem.x), abs(problem.x), 0), 2 * problem.oracle.magnitudes)
+
+    def shifts(x: Array, magnitudes: Array, reach: float) -> Array:
+        """A small input is rounded as coarsely as what it is added to."""
+        return reach * np.maximum(np.where(np.isfinite(x), abs(x), 0), 2 * magnitudes) * rng.uniform(-1, 1, x.size)
+
     size, here = trial.here
     absolute, relative, is_measured = Range(), Range(), np.zeros(here.shape, bool)
     absolute.add(here)
     relative.add(here / size)
     for pair in range(2 * _PAIRS):
-        reach = (FAR if pair % 2 else SHAKE * problem.eps) * x
-        shift, wobble = reach * rng.uniform(-1, 1, x.size), vector * rng.uniform(-FAR, FAR, vector.size)
-        truth, error = np.mean([trial.at(problem.x + side * shift, vector + side * wobble) for side in (1, -1)], 0)
+        reach = FAR if pair % 2 else SHAKE * problem.eps
+        shift = piecewise(shifts, problem.x, problem.oracle.magnitudes, reach, dtype=problem.rough)
+        wobble = problem.wobble(vector, FAR, rng)
+        sides = [trial.at(moved(problem.x, shift, side), moved(vector, wobble, side)) for side in (1, -1)]
+        truth, error = np.mean(sides, 0)
         absolute.add(error)
         relative.add(error / truth)
         is_measured |= ~np.isnan(error)

@@ -8,7 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from gradaudit.model.arrays import spans
 from gradaudit.numerics import switches
+from gradaudit.numerics.differences import Direction
 from gradaudit.numerics.evidence import Evidence, Ruling
 from gradaudit.numerics.ladder import MARGIN, Array
 from gradaudit.numerics.problem import Problem
@@ -31,7 +33,7 @@ def rule(problem: Problem, evidence: Evidence, earlier: Sequence[Ruling] = ()) -
     problem = switches.held_switches(problem, evidence.block)
     draft = Draft(evidence, tolerance.first(problem, evidence))
     failure = None
-    if draft.misses().any():
+    if draft.worst_miss():
         on_stairs = any((ruling.status == Status.STAIRCASE).any() for ruling in earlier)
         if evidence.source in ("rule", "reference"):
             failure = _against_declared(problem, draft)
@@ -50,6 +52,10 @@ def wrong_witness(witness: float, truth: float, allowed: float) -> bool:
     return abs(witness - truth) > 2 * allowed
 
 
+def line_of(problem: Problem, evidence: Evidence, row: int, column: int) -> tuple[Direction, Array]:
+    return problem.line(evidence.block, evidence.vectors[row], int(evidence.entry(column)))
+
+
 def sensitivity(evidence: Evidence, row: int, widened: Array, first: Array) -> Array:
     """An entry that needed an allowance of half the largest entry, as one beside a kink does, tells nothing."""
     far = (evidence.scale[row, 0] or tolerance.largest(evidence.vectors[row]) / 2) / 2
@@ -60,7 +66,7 @@ def other_convention(problem: Problem, evidence: Evidence, row: int, column: int
     """Two right implementations may differ at a kink. A rule may not: fixing the value there is what it is for."""
     if evidence.source == "rule":
         return False
-    direction, weights = problem.line(evidence.block, evidence.vectors[row], column)
+    direction, weights = line_of(problem, evidence, row, column)
     return not np.isfinite(problem.oracle.careful(direction, weights=weights).bar).all()
 
 
@@ -78,9 +84,8 @@ def _non_finite(problem: Problem, draft: Draft) -> tuple[int, int] | None:
 def _worst_first(problem: Problem, draft: Draft, on_stairs: bool) -> tuple[int, int] | None:
     widened: set[int] = set()
     examined = 0
-    while (misses := draft.misses()).any():
-        at = row, _ = divmod(int(np.where(misses, draft.error(), 0).argmax()), misses.shape[1])
-        if row not in widened:
+    while at := draft.worst_miss():
+        if (row := at[0]) not in widened:
             widened.add(row)
             _widen(problem, draft, row)
         elif _is_confirmed(problem, draft, at):
@@ -92,13 +97,13 @@ def _worst_first(problem: Problem, draft: Draft, on_stairs: bool) -> tuple[int, 
 
 def _against_declared(problem: Problem, draft: Draft) -> tuple[int, int] | None:
     examined = 0
-    for row in np.argsort(-draft.error().max(1, initial=0)).tolist():
+    worst = np.max([draft.error(np.s_[:, span]).max(1) for span in spans(draft.status.shape[1])], 0)
+    for row in np.argsort(-worst).tolist():
         _widen(problem, draft, row)
-        while (misses := draft.misses(row)).any():
-            column = int(np.where(misses, draft.error(row), 0).argmax())
-            if not other_convention(problem, draft.evidence, row, column):
-                return row, column
-            draft.leave_out((slice(None), column), Status.KINK, name_of(other_convention))
+        while at := draft.worst_miss(row):
+            if not other_convention(problem, draft.evidence, *at):
+                return at
+            draft.leave_out((slice(None), at[1]), Status.KINK, name_of(other_convention))
             if (examined := examined + 1) >= _CONVENTIONS_EXAMINED:
                 draft.leave_out((row, draft.misses(row)), Status.KINK, "like-the-sample")
     return None
@@ -106,32 +111,31 @@ def _against_declared(problem: Problem, draft: Draft) -> tuple[int, int] | None:
 
 def _widen(problem: Problem, draft: Draft, row: int) -> None:
     """Give the entries of a row that miss the first tolerance what rounding can really explain."""
-    error, first = draft.error(row), draft.tolerance[row].copy()
-    missing = (error > first) & np.isfinite(error)
-    if problem.bound is not None or not missing.any():
+    columns = np.flatnonzero(draft.misses(row))
+    at = _, columns = row, columns[np.isfinite(draft.error((row, columns)))]
+    if problem.bound is not None or not columns.size:
         return
-    miss = allowances.Miss(
-        problem, draft.evidence, row, np.where(missing, error, np.inf), lambda: missing & draft.misses(row)
-    )
+    error, first = draft.error(at), draft.tolerance[at]
+    miss = allowances.Miss(problem, draft.evidence, row, columns, error, lambda: draft.misses(at))
     offers = (
         (name_of(allowance), amount)
         for allowance in allowances.ALLOWANCES
         for amount in allowance(miss, problem.streams.named(name_of(allowance)))
     )
     for name, amount in offers:
-        draft.allow(row, np.flatnonzero(missing), np.broadcast_to(amount, missing.shape)[missing], name)
-        if not (missing & draft.misses(row)).any():
+        draft.allow(row, columns, amount, name)
+        if not draft.misses(at).any():
             break
     else:
-        _near_a_zero(problem, draft, row, missing & (error <= miss.output_cap))
-    useless = missing & ~draft.misses(row) & sensitivity(draft.evidence, row, draft.tolerance[row], first)
-    draft.leave_out((row, useless), Status.SENSITIVE, name_of(sensitivity))
+        _near_a_zero(problem, draft, row, columns[error <= miss.output_cap])
+    useless = ~draft.misses(at) & sensitivity(draft.evidence, row, draft.tolerance[at], first)
+    draft.leave_out((row, columns[useless]), Status.SENSITIVE, name_of(sensitivity))
 
 
 def _near_a_zero(problem: Problem, draft: Draft, row: int, small: Array) -> None:
     """The whole gradient may lie near a zero, and then even its largest entry is no measure of its terms."""
-    while (open_ := small & draft.misses(row)).any():
-        for trial in own_size.trials(problem, draft.evidence, row, open_ * (2 + draft.error(row))):
+    while (open_ := small[draft.misses((row, small))]).size:
+        for trial in own_size.trials(problem, draft.evidence, row, open_, draft.error((row, open_))):
             if not _try_elsewhere(draft, trial, [own_size.own_zero], np.inf):
                 return
 
@@ -140,14 +144,19 @@ def _by_own_size(problem: Problem, draft: Draft) -> tuple[int, int] | None:
     """An error that is small beside the largest entry and large beside its own is a fault if it lasts."""
     if problem.bound is not None:
         return None
-    own, unchallenged = tolerance.own(problem, draft.evidence), draft.unchallenged
-    excess = np.where(unchallenged, draft.error() / own, 0)
-    draft.tighten(..., np.where(unchallenged & (excess <= 1), own, np.inf))
-    worst = excess.max(1, initial=0)
+    own = tolerance.own(problem, draft.evidence)
+    worst, is_over = np.zeros(len(draft.status)), np.zeros(draft.status.shape, bool)
+    for span in spans(draft.status.shape[1]):
+        at, allowed = np.s_[:, span], own(span)
+        excess = np.where(unchallenged := draft.unchallenged(at), draft.error(at) / allowed, 0)
+        draft.tighten(at, np.where(unchallenged & (excess <= 1), allowed, np.inf))
+        worst, is_over[at] = np.maximum(worst, excess.max(1)), excess > 1
     for row in np.argsort(-worst)[: min(_OWN_SIZE_ROWS, np.count_nonzero(worst > 1))].tolist():
-        for trial in own_size.trials(problem, draft.evidence, row, excess[row]):
+        columns = np.flatnonzero(is_over[row])
+        excess = draft.error((row, columns)) / own(columns)[row]
+        for trial in own_size.trials(problem, draft.evidence, row, columns, excess):
             first = draft.tolerance[row, trial.columns]
-            draft.tighten((row, trial.columns), own[row, trial.columns])
+            draft.tighten((row, trial.columns), own(trial.columns)[row])
             if not _try_elsewhere(draft, trial, own_size.ALLOWANCES, first) and (failure := _lasting(draft, trial)):
                 return failure
     return None
@@ -171,12 +180,12 @@ def _try_elsewhere(
 
 def _lasting(draft: Draft, trial: own_size.Trial) -> tuple[int, int] | None:
     problem, evidence, row = trial.problem, draft.evidence, trial.row
-    while (misses := draft.misses(row)).any():
-        at = _, column = row, int(np.where(misses, draft.error(row), 0).argmax())
+    while at := draft.worst_miss(row):
+        column = at[1]
         if trial.by_witness:
             # No kink lasts over so many points, and differences may be too coarse to say more than who is wrong.
             if evidence.source == "witness":
-                direction, weights = problem.line(evidence.block, evidence.vectors[row], column)
+                direction, weights = line_of(problem, evidence, row, column)
                 slope, bar = (part[0] for part in problem.oracle.careful(direction, weights=weights))
                 if wrong_witness(
                     evidence.numerical[at], slope, max(abs(evidence.theoretical[at] - slope), MARGIN * bar)
@@ -191,8 +200,8 @@ def _lasting(draft: Draft, trial: own_size.Trial) -> tuple[int, int] | None:
 def _is_confirmed(problem: Problem, draft: Draft, at: tuple[int, int]) -> bool:
     """Measure one entry again, with the whole ladder. If it is not confirmed as wrong, it no longer misses."""
     evidence, (row, column) = draft.evidence, at
-    direction, weights = problem.line(evidence.block, evidence.vectors[row], column)
-    theoretical, scale = evidence.theoretical[at], evidence.scale[row]
+    direction, weights = line_of(problem, evidence, row, column)
+    theoretical, scale = np.float64(evidence.theoretical[at]), evidence.scale[row]
     truth = problem.oracle.careful(direction, weights=weights, hint=theoretical)
     slope, bar = truth.value[0], truth.bar[0]
     status = exclusions.screen(problem, evidence.block, truth, np.maximum(scale, tolerance.scale_of(problem, truth)))

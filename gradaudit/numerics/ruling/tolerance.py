@@ -1,9 +1,13 @@
 """How far a correct kernel may be from the truth with no questions asked: by the largest entry, and by each one."""
 
 import math
+from collections.abc import Callable
+from functools import reduce
+from itertools import starmap
 
 import numpy as np
 
+from gradaudit.model.arrays import LONG, pieces, piecewise, total
 from gradaudit.numerics.differences import FLOAT32_EPS
 from gradaudit.numerics.evidence import Evidence
 from gradaudit.numerics.ladder import MARGIN, Array, Estimate
@@ -21,13 +25,34 @@ PAIRS = 12  # of opposite points that a range is sampled at, after which it seld
 
 def largest(values: Array, axis: int | None = None) -> Array:
     """The largest finite magnitude, or 0."""
-    return np.max(abs(values), axis, where=np.isfinite(values), initial=0, keepdims=axis is not None)
+    if values.size >= LONG and axis != 0:
+        return reduce(np.maximum, (_largest(piece, axis) for (piece,) in pieces(values)))
+    return _largest(np.asarray(values, float), axis)
+
+
+def _largest(values: Array, axis: int | None) -> Array:
+    sizes = abs(values)
+    found = sizes.max(axis, initial=0, keepdims=axis is not None)
+    if math.isfinite(found if axis is None else found.sum()):
+        return found
+    return np.max(sizes, axis, where=np.isfinite(sizes), initial=0, keepdims=axis is not None)
+
+
+def norm(values: Array) -> float:
+    """The 2-norm, also where the squares overflow or underflow."""
+    size = float(largest(values)) or 1
+    return size * math.sqrt(total(lambda piece: np.square(piece / size).sum(), values))
 
 
 def scale_of(problem: Problem, truth: Estimate, axis: int | None = None) -> Array:
     """The size that the largest entry certainly has, among those that the dtype can hold."""
-    certain = np.maximum(abs(truth.value) - MARGIN * truth.bar, 0)
-    return largest(np.where(certain < problem.huge, certain, 0), axis)
+
+    def of_piece(value: Array, bar: Array) -> Array:
+        certain = abs(value) - MARGIN * bar
+        held = np.where(certain < problem.huge, certain, 0)
+        return held.max(axis, initial=0, keepdims=axis is not None)
+
+    return reduce(np.maximum, starmap(of_piece, pieces(*truth)))
 
 
 def rounding(problem: Problem, scale: Array) -> Array:
@@ -47,23 +72,41 @@ def sum_drift(eps: float, terms: int) -> float:
 def first(problem: Problem, evidence: Evidence) -> Array:
     if problem.bound is not None:
         return np.full(evidence.theoretical.shape, problem.bound)
-    return rounding(problem, evidence.scale) + MARGIN * evidence.bar
+    allowed = rounding(problem, evidence.scale)
+    return piecewise(
+        lambda bar: allowed + MARGIN * bar, evidence.bar, dtype=float if evidence.sample else problem.rough
+    )
 
 
-def own(problem: Problem, evidence: Evidence) -> Array:
-    """The same by each entry's own size. A row of a Jacobian counts as one, since dense vectors test its columns."""
-    size, lengths = np.where(is_judged(evidence.status), abs(evidence.numerical), 0), largest(evidence.vectors, 1)
-    # Terms that cancel under one dense vector seldom do so under another.
-    size = largest(size, 1) if evidence.is_jacobian else largest(size / lengths, 0) * lengths
+def own(problem: Problem, evidence: Evidence) -> Callable[[slice | Array], Array]:
+    """The same by each entry's own size, for any columns.
+
+    A row of a Jacobian counts as one, since dense vectors test its columns.
+    """
+    lengths = largest(evidence.vectors, 1)
     if evidence.source == "differences":
         # A function that loses a term to rounding is flat, which no error bar shows.
         share = _SCREEN_STEPS * problem.oracle.eps**0.5 if problem.uses_jacobians else _FLAT_ULPS * problem.oracle.eps
         unseen = share * np.minimum(evidence.scale, lengths)
     else:
         unseen = ROUNDINGS * problem.witness().eps * evidence.scale
-    # Float32's rounding of a term near 1 does no harm. Half precision is spared it only where the entry should be 0.
-    is_harmless = abs(evidence.theoretical) > 2 * size if problem.is_half else True
     residue = ROUNDINGS * min(problem.eps, FLOAT32_EPS) * np.minimum(evidence.scale, lengths)
-    unseen = np.maximum(unseen, is_harmless * residue)
-    floor = np.maximum(unseen, underflow(problem)) + problem.rtol * evidence.scale
-    return max(ROUNDINGS * problem.eps, _OWN_SHARE) * size + floor + MARGIN * evidence.bar
+    floor, with_residue = (
+        np.maximum(least, underflow(problem)) + problem.rtol * evidence.scale
+        for least in (unseen, np.maximum(unseen, residue))
+    )
+
+    def sizes(columns: slice | Array) -> Array:
+        return np.where(is_judged(evidence.status[:, columns]), abs(evidence.numerical[:, columns]), 0)
+
+    by_row = largest(sizes(slice(None)), 1) if evidence.is_jacobian else None
+
+    def of(columns: slice | Array) -> Array:
+        # Terms that cancel under one dense vector seldom do so under another.
+        size = largest(sizes(columns) / lengths, 0) * lengths if by_row is None else by_row
+        # Float32's rounding of a term near 1 does no harm. Half precision is spared it only for an entry near 0.
+        is_harmless = abs(evidence.theoretical[:, columns]) > 2 * size if problem.is_half else True
+        least = np.where(is_harmless, with_residue, floor)
+        return max(ROUNDINGS * problem.eps, _OWN_SHARE) * size + least + MARGIN * evidence.bar[:, columns]
+
+    return of
