@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
@@ -9,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from gradaudit import backends
+from gradaudit.backends import placement
 from gradaudit.backends.base import Backend
+from gradaudit.backends.context import DeviceLost
 from gradaudit.checks import entry, matrices
 from gradaudit.checks.subject.call import Call
 from gradaudit.model import dtypes, names, reach, trees
@@ -18,6 +21,7 @@ from gradaudit.model.errors import UsageError, describe, unknown
 from gradaudit.model.options import Options
 from gradaudit.model.result import Result
 from gradaudit.ops import loading
+from gradaudit.sweep import half_only
 
 
 def check(
@@ -26,7 +30,7 @@ def check(
     dtype: Any = None,
     mode: str = "reverse",
     execution: str = "eager",
-    device: str = "cpu",
+    device: Any = None,
     backend: str | None = None,
     reference: Callable[..., Any] | None = None,
     gradient: Callable[..., Any] | None = None,
@@ -39,12 +43,15 @@ def check(
     baseline: Callable[..., Any] | None = None,
     within: float = 2,
     allow: str | Sequence[str] = (),
+    tf32: bool = False,
 ) -> Result:
     """Judge the derivative of `fn` at `inputs`, and return the verdict with its evidence.
 
     fn: a function, a Keras layer or a torch module. Trainable weights that it reaches are audited too.
     inputs: arrays or tensors, also inside tuples, lists and dicts. Floats are rounded to `dtype` (by default they
         keep their own); integers, booleans and everything else pass through.
+    device: a name such as "cpu" or "cuda:1", or a framework's device object. Inputs and weights are copied there.
+        By default it is where they are, or the enclosing device scope, and otherwise the CPU.
     backend: by default the framework of the inputs or of `fn`, and otherwise TensorFlow.
     reference: the same function in numpy or in the framework.
     gradient: the rule `gradient(dy, *inputs)` in numpy, for a gradient that is a convention.
@@ -55,6 +62,7 @@ def check(
     rtol: the relative error to allow on top, for a gradient that is approximate by design.
     baseline: another implementation. The check fails if our relative error is over `within` times its own.
     allow: the names of situations or warnings to accept, such as "overwrites-input". The result still lists them.
+    tf32: let a GPU multiply float32 in TF32, and judge it to that precision.
 
     Raises ValueError for arguments that make no sense. Whatever `fn` raises becomes a verdict.
     """
@@ -68,20 +76,27 @@ def check(
         names.tolerance(tolerance)
     if cotangent is not None and mode != "reverse":
         raise UsageError(f"a cotangent belongs to mode 'reverse', not '{mode}'")
+    if not isinstance(tf32, bool | np.bool_):
+        raise UsageError(f"tf32 must be True or False, not {tf32!r}")
     options = Options.of(outputs, rtol, loading.resolve(baseline), within, allow, cotangent)
     seed = int(seed) if isinstance(seed, Integral) else seed
     declared: dict[str, Any] = {"seed": seed, "reference": reference, "rule": gradient, "options": options}
+    is_placed = device is None
     framework, dtype, device = _setting(fn, inputs, dtype, backend, device)
-    with framework.context.session(device, tf32=False):
-        arguments = _arguments(framework, fn, inputs, dtype)
-        try:
-            call = Call.bind(framework, fn, arguments, dtype, device=device, **declared)
-            dtype, call = call.dtype, call if wrt is None else _restricted(call, fn, wrt)
-            result = entry.examine(call, mode, execution, tolerance).result
-        except UsageError:
-            raise
-        except (Exception, SystemExit) as error:  # as from the call that builds a layer
-            result = Result(verdict="error", reason=describe(error))
+    try:
+        with framework.context.session(device, bool(tf32)):
+            arguments = _arguments(framework, fn, inputs, dtype, is_placed and device != "cpu")
+            try:
+                call = Call.bind(framework, fn, arguments, dtype, device=device, tf32=bool(tf32), **declared)
+                dtype, call = call.dtype, call if wrt is None else _restricted(call, fn, wrt)
+                result = entry.examine(call, mode, execution, tolerance).result
+                half_only.reconsider(result, call)
+            except UsageError:
+                raise
+            except (Exception, SystemExit) as error:  # as from the call that builds a layer
+                result = Result(verdict="error", reason=describe(error))
+    except DeviceLost as lost:
+        result = Result(verdict="crash", reason=str(lost))
     result.op, result.backend, result.dtype = getattr(fn, "__name__", type(fn).__name__), framework.name, dtype or ""
     result.mode, result.execution, result.device, result.seed = mode, execution, device, seed
     result.id = f"{result.op}/{result.dtype}/{mode}/{execution}/{seed}"
@@ -97,20 +112,20 @@ def compute_gradient(
     Each is a tuple with one matrix for each entry of `x`: a row for each output element, and a column for each
     input element. A complex element counts as two. The numerical side is computed in float64 where `f` allows.
     `delta` fixes the step of plain central differences; without it, steps are chosen and extrapolated.
+    It runs where `check` would by default.
     """
     if not isinstance(x, list | tuple):
         raise UsageError(f"x must be a list or tuple of the arguments of f, not {type(x).__name__}")
     if delta is not None and not 0 < delta < np.inf:
         raise UsageError(f"delta must be a positive number, not {delta}")
-    # As in TensorFlow, Python floats are float32.
-    arrays = [_from_python(item, "float32") for item in x]
-    framework, _, device = _setting(f, arrays, None, None, "cpu")
+    framework, _, device = _setting(f, x, None, None, None)
     with framework.context.session(device, tf32=False):
-        return matrices.compute(Call.bind(framework, f, _arguments(framework, f, arrays, None), None), delta)
+        arguments = _arguments(framework, f, [_as_one_tensor(framework, item) for item in x], None, device != "cpu")
+        return matrices.compute(Call.bind(framework, f, arguments, None), delta)
 
 
 def _setting(
-    fn: Callable[..., Any], inputs: Sequence[Any], dtype: Any, backend: str | None, device: str
+    fn: Callable[..., Any], inputs: Sequence[Any], dtype: Any, backend: str | None, device: Any
 ) -> tuple[Backend, str | None, str]:
     """The framework, dtype and device of a call."""
     if not callable(fn):
@@ -118,7 +133,27 @@ def _setting(
     dtype = dtype and names.canonical("dtype", names.of_dtype(dtype))
     leaves = [leaf for _, leaf in trees.flatten(inputs)[0]]
     name = names.canonical("backend", backend) if backend else backends.infer(leaves, [fn])
-    return backends.load(name), dtype, names.device(device)
+    framework = backends.load(name)
+    if any(framework.is_tensor(leaf) and getattr(leaf, "is_meta", False) for leaf in leaves):
+        raise UsageError("an input is on the meta device, which holds no values and is not supported")
+    return framework, dtype, placement.locate(framework, fn, inputs) if device is None else names.device(device)
+
+
+def _as_one_tensor(backend: Backend, item: Any) -> Any:
+    """An entry of `x` as `tf.convert_to_tensor` reads it: nested lists are one tensor, and Python floats float32.
+
+    What it would refuse, such as a dict or arrays of several shapes, stays as it is.
+    """
+    named, rebuild = trees.flatten(item)
+    # To PyTorch and JAX, a list of their own tensors is several arguments, as for `cat`.
+    packs = backend.name == "tensorflow"
+    leaves = [backend.array(leaf) if packs and backend.is_tensor(leaf) else leaf for _, leaf in named]
+    kinds = [leaf.dtype for leaf in leaves if isinstance(leaf, np.ndarray | np.generic)]
+    is_numeric = all(isinstance(leaf, np.ndarray | np.generic | int | float | complex) for leaf in leaves)
+    if isinstance(item, list | tuple) and kinds and is_numeric:
+        with suppress(TypeError, ValueError):
+            return np.array(rebuild(leaves), np.result_type(*kinds))
+    return _from_python(item, "float32")
 
 
 def _from_python(item: Any, dtype: str) -> Any:
@@ -129,8 +164,10 @@ def _from_python(item: Any, dtype: str) -> Any:
     return np.asarray(item, complex if complex in kinds else dtype)
 
 
-def _arguments(backend: Backend, fn: Callable[..., Any], inputs: Sequence[Any], dtype: str | None) -> Args:
-    """The inputs, with a `Tensor` in the place of each array."""
+def _arguments(
+    backend: Backend, fn: Callable[..., Any], inputs: Sequence[Any], dtype: str | None, as_placed: bool
+) -> Args:
+    """The inputs, with a `Tensor` in the place of each array. With `as_placed`, those for the host stay there."""
     if not any(hasattr(leaf, "shape") for _, leaf in backend.flatten(inputs)[0]):
         # Beside a tensor, a Python float is an option such as a rate. With no tensor at all, it is the input.
         inputs = [_from_python(item, "float64") for item in inputs]
@@ -152,7 +189,7 @@ def _arguments(backend: Backend, fn: Callable[..., Any], inputs: Sequence[Any], 
     }
 
     def convert(name: str, leaf: Any) -> Any:
-        if id(leaf) not in arrays:
+        if id(leaf) not in arrays or (as_placed and backend.is_tensor(leaf) and backend.context.stays_on_host(leaf)):
             return leaf
         values = np.asarray(arrays[id(leaf)])
         kind = dtype if not dtype or promote else dtypes.like(dtype, values.dtype.name)

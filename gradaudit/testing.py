@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from gradaudit import api
+from gradaudit.model import names
 from gradaudit.model.case import Case, Source
 from gradaudit.model.errors import UsageError
 from gradaudit.model.result import Result
@@ -54,7 +55,7 @@ def parametrize(
     executions: Iterable[str] | str | None = None,
     cases: int = 5,
     seed: int = 0,
-    device: str = "cpu",
+    device: Any = "cpu",
     allow: Iterable[str] | str | None = None,
 ) -> Any:
     """A pytest mark that gives a test one `case` argument for each case of `ops`. Call `case.assert_passes()`.
@@ -63,6 +64,7 @@ def parametrize(
     """
     import pytest
 
+    device = device and names.device(device)
     settings = Settings().updated(
         dtypes=dtypes, modes=modes, executions=executions, cases=cases, seed=seed, device=device, allow=allow
     )

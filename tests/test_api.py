@@ -31,6 +31,10 @@ def test_a_dtype_may_be_spelt_any_usual_way(dtype):
         ({"wrt": "y"}, "did you mean 'x'"),
         ({"wrt": 3}, "position 3"),
         ({"tolerance": float("nan")}, "finite"),
+        ({"tf32": "no"}, "True or False"),
+        ({"device": 0}, "device takes a name"),
+        ({"device": "/TPU:0"}, "tpu devices are not supported"),
+        ({"device": "/job:worker/device:GPU:0"}, "unknown device"),
     ],
 )
 def test_bad_arguments_raise_value_error(options, message):
@@ -89,6 +93,9 @@ def test_parametrize_takes_any_iterable_and_any_integer():
         (lambda z: z * z, [normal(3) + 1j * normal(3, seed=1)]),
         (lambda x: tf.gather(x, [1, 1]), [normal(3, 2)]),
         (tf.square, [1.0]),
+        (tf.square, [[normal(3), normal(3, seed=1)]]),
+        (tf.square, [(tf.constant([1.0, 2.0]), tf.Variable([3.0, 4.0]))]),
+        (tf.multiply, [[[normal(2)], [[1.0, 2]]], [np.float64(1), np.float64(2)]]),
         (tf.sin, [np.zeros((0, 2))]),
         (tf.nn.softmax, [normal(30, 20).astype("float32")]),
         (lambda x: tf.sin(x) * float(x[0, 0] * 0 + 2), [normal(30, 20)]),  # cannot be traced
@@ -108,6 +115,11 @@ def test_compute_gradient_is_accurate_in_half_precision(size):
     x = normal(size).astype("float16")
     _, (numerical,) = gradaudit.compute_gradient(tf.sin, [x])
     np.testing.assert_allclose(numerical, np.diag(np.cos(x.astype(float))), atol=1e-8)
+
+
+def test_compute_gradient_keeps_a_list_that_is_no_tensor():
+    theoretical, _ = gradaudit.compute_gradient(lambda parts: tf.concat(parts, 0), [[normal(2), normal(3)]])
+    assert [matrix.shape for matrix in theoretical] == [(5, 2), (5, 3)]
 
 
 def test_compute_gradient_takes_delta():

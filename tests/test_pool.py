@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from gradaudit.sweep.runners.capacity import default_jobs
+from gradaudit.sweep.runners.capacity import default_jobs, gpu_jobs
 from tests.helpers import environment
 
 TASKS = """
@@ -136,3 +136,16 @@ def test_a_containers_share_limits_the_default_jobs(tmp_path, name, limit):
     assert default_jobs(tmp_path) == 1
     (tmp_path / name).write_text("max\n")
     assert default_jobs(tmp_path) == default_jobs(tmp_path / "no container")
+
+
+@pytest.mark.parametrize(
+    ("visible", "device", "jobs"),
+    [(None, "gpu", 6), (None, "gpu:1", 11), ("1,2", "gpu", 8), ("2, 0", "gpu:1", 2), ("GPU-c", "gpu", 4)],
+)
+def test_the_fullest_gpu_limits_the_default_jobs(visible, device, jobs):
+    assert gpu_jobs("0, GPU-a1, 5000\n1, GPU-b2, 24000\n2, GPU-c3, 9000\n", visible, device) == jobs
+
+
+def test_gpu_memory_that_is_not_known_is_no_limit():
+    assert gpu_jobs("", None, "gpu") == gpu_jobs("0, GPU-a1, [N/A]\n", None, "gpu") == 16
+    assert 1 <= default_jobs(device="gpu") <= 16

@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from gradaudit.backends.base import Backend, any_of
 from gradaudit.backends.capabilities import Capabilities, Native
-from gradaudit.backends.torch_context import TorchContext
+from gradaudit.backends.torch_context import CONTEXT, TorchContext
 from gradaudit.backends.torch_graph import is_once_differentiable, watch
 from gradaudit.backends.torch_state import TorchState
 from gradaudit.backends.torch_training import TRAINING, dense, gradients, record
@@ -52,7 +52,7 @@ def _traceable(target: Callable[..., Any], execution: str) -> Callable[..., Any]
 class Torch(Backend):
     name = "torch"
     lacks = _LACKS
-    context: TorchContext = TorchContext(name)
+    context: TorchContext = CONTEXT
     can = Capabilities(
         dense=dense,
         copy=torch.clone,

@@ -1,15 +1,19 @@
 """PyTorch's devices, seeds and global switches."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
 import torch
+from torch.utils._device import DeviceContext
 
+from gradaudit.backends import torch_switches
 from gradaudit.backends.context import Context, parse_device
 
 
 class TorchContext(Context):
     device = "cpu"  # in PyTorch's own spelling
+    cuda_build = "pip install --force-reinstall torch on Linux, or see https://pytorch.org/get-started"
 
     def _enter(self, device: str, tf32: bool, undo: ExitStack) -> None:
         kind, index = parse_device(device)
@@ -18,12 +22,17 @@ class TorchContext(Context):
         undo.enter_context(torch.random.fork_rng([index] if kind == "gpu" else []))
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
+        torch_switches.pin_matmul(tf32 and kind == "gpu", undo)
         if kind == "gpu":
+            torch_switches.pin_cuda(tf32, undo)
             undo.enter_context(torch.cuda.device(index))
+        if kind == "gpu" or _default_device() is not None:  # it slows every op, so not where it changes nothing
             undo.enter_context(torch.device(self.device))  # for the tensors that the function makes itself
-            for switches in (torch.backends.cuda.matmul, torch.backends.cudnn):
-                undo.callback(setattr, switches, "allow_tf32", switches.allow_tf32)
-                switches.allow_tf32 = tf32
+
+    def _touch(self, device: str) -> None:
+        kind, index = parse_device(device)
+        if kind == "gpu":
+            torch.cuda.synchronize(index)
 
     def seed(self, seed: int) -> None:
         super().seed(seed)
@@ -36,8 +45,37 @@ class TorchContext(Context):
         return torch.cuda.device_count() if kind == "gpu" else 1
 
     def device_of(self, tensor: Any) -> str:
-        return f"gpu:{tensor.device.index}" if tensor.is_cuda else "cpu:0"
+        return _name(tensor.device)
+
+    def follows(self, tensor: Any) -> bool:
+        return tensor.is_cpu and not torch.nn.parameter.is_lazy(tensor) and tensor.dim() == 0
+
+    def scope(self) -> str | None:
+        return None if (default := _default_device()) is None else _name(default)
+
+    def weights(self, item: Any) -> Iterable[Any]:
+        return item.parameters() if isinstance(item, torch.nn.Module) else ()
+
+    def stays_on_host(self, tensor: Any) -> bool:
+        # Such as the lengths of `pack_padded_sequence`.
+        return tensor.is_cpu and not (tensor.is_floating_point() or tensor.is_complex())
 
     def environment(self) -> dict[str, Any]:
         gpus = [torch.cuda.get_device_name(index) for index in range(self.count("gpu"))]
         return {"version": str(torch.__version__), "onednn": torch.backends.mkldnn.is_available(), "gpus": gpus}
+
+
+def _default_device() -> Any:
+    """Not `torch.get_default_device`, which makes a tensor there, and so raises if the device is absent."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    return next((mode.device for mode in reversed(modes) if isinstance(mode, DeviceContext)), None)
+
+
+def _name(device: Any) -> str:
+    if device.type != "cuda":
+        return "cpu:0" if device.type == "cpu" else str(device)
+    is_current = device.index is None and torch.cuda.is_initialized()
+    return f"gpu:{torch.cuda.current_device() if is_current else device.index or 0}"
+
+
+CONTEXT = TorchContext("torch")

@@ -7,6 +7,7 @@ import torch
 
 from gradaudit.backends.capabilities import WarmUp, Weight
 from gradaudit.backends.rebinding import Rebinding
+from gradaudit.backends.torch_context import CONTEXT
 from gradaudit.model import dtypes, names, reach
 from gradaudit.model.reach import Found, Place
 
@@ -41,7 +42,7 @@ class TorchState(Rebinding):
 
     def exchanges(self, values: list[Any]) -> Iterator[tuple[Place, Any]]:
         pairs = [(weight.variable, value) for weight, value in zip(self.weights, values, strict=True)]
-        pairs += [(counter, counter.to(torch.get_default_device(), copy=True)) for counter in self._counters]
+        pairs += [(counter, counter.to(CONTEXT.device, copy=True)) for counter in self._counters]
         return ((place, stand_in) for tensor, stand_in in pairs for place in self._places[id(tensor)])
 
 

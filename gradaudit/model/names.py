@@ -12,6 +12,7 @@ DTYPES = (*REAL_DTYPES, "complex64", "complex128")
 MODES = ("value", "reverse", "forward", "reverse-reverse", "forward-reverse", "forward-forward", "rejects")
 EXECUTIONS = ("eager", "graph", "dynamic", "jit")
 BACKENDS = ("tensorflow", "torch", "jax")
+DEVICE_KINDS = ("cpu", "gpu")
 SITUATIONS = (
     *("overwrites-upstream", "overwrites-input", "unwritten", "layout", "interleaved", "second-backward"),
     *("frozen-input", "unused-output", "accumulation", "output-changed", "checkpoint", "autocast"),
@@ -24,6 +25,8 @@ PATTERNS = (
 )
 WARNINGS = ("lost-digits", "nan-at-kink", "constant")
 
+_OTHER_DEVICES = ("mps", "metal", "tpu", "xla", "xpu", "hpu", "npu", "mtia", "meta")
+_TENSORFLOW_PREFIX = re.compile(r"^(/job:localhost)?(/replica:0)?(/task:0)?/?(device:)?")
 _VALID = {"dtype": DTYPES, "mode": MODES, "execution": EXECUTIONS, "backend": BACKENDS}
 _ALIASES = {
     "dtype": {
@@ -67,12 +70,32 @@ def of_dtype(dtype: Any) -> str:
     return str(getattr(dtype, "name", None) or getattr(dtype, "__name__", dtype)).rpartition(".")[2]
 
 
-def device(word: str) -> str:
-    """`cpu`, `gpu`, or either with an index."""
-    name = word.strip().lower().removeprefix("/").replace("cuda", "gpu")
+def device(given: Any) -> str:
+    """`cpu`, `gpu`, or either with an index, from text or from a framework's own device object."""
+    word = _device_text(given)
+    name = _TENSORFLOW_PREFIX.sub("", word.strip().lower()).replace("cuda", "gpu").removesuffix(":*")
+    if name.partition(":")[0] in _OTHER_DEVICES:
+        require_supported(name, f"device '{word}' was asked for")
     if not re.fullmatch(r"(cpu|gpu)(:\d+)?", name):
         raise unknown("device", word, ["cpu", "gpu", "gpu:0"])
     return name
+
+
+def require_supported(device: str, context: str) -> None:
+    if (kind := device.partition(":")[0]) not in DEVICE_KINDS:
+        raise UsageError(f"{context}, and {kind} devices are not supported; gradaudit runs on cpu and gpu (CUDA)")
+
+
+def _device_text(given: Any) -> str:
+    if isinstance(given, str):
+        return given
+    if hasattr(given, "platform") and hasattr(given, "id"):  # JAX
+        return f"{given.platform}:{given.id}"
+    if hasattr(given, "device_type"):  # TensorFlow
+        return given.to_string() if hasattr(given, "to_string") else str(given.name)
+    if hasattr(given, "type") and hasattr(given, "index"):  # PyTorch
+        return str(given)
+    raise UsageError(f"device takes a name such as 'cpu' or 'gpu:1', or a framework's device object, not {given!r}")
 
 
 def tolerance(bound: float) -> float:

@@ -7,6 +7,7 @@ from typing import Any
 
 from gradaudit import backends
 from gradaudit.backends.base import Backend
+from gradaudit.backends.context import DeviceLost
 from gradaudit.checks import entry, rejects
 from gradaudit.checks.judgement import Checked
 from gradaudit.checks.subject.call import Call
@@ -18,11 +19,15 @@ from gradaudit.model.seeds import SEED_RANGE, stable_seed
 from gradaudit.ops import loading, sampling
 from gradaudit.ops.definition import Op
 from gradaudit.ops.draw import Ledger
+from gradaudit.sweep import half_only
 
 
 def prepare(case: Case, seat: int) -> Case:
     """Load what the case needs, which is not the case's own time, and give it this worker's GPU."""
-    op, backend = loading.find(case.source), backends.load(case.backend)
+    backend = backends.load(case.backend)
+    if case.device.startswith("gpu"):
+        backend.context.confine(case.device, seat)  # for a framework that the worker did not expect
+    op = loading.find(case.source)
     loading.resolve(op.target), loading.resolve(op.reference), _options(op, case)
     return replace(case, device=backend.context.device_for("gpu", seat)) if case.device == "gpu" else case
 
@@ -51,26 +56,38 @@ def attempt(
     op: Op, case: Case, pins: Mapping[str, Any], wishes: Mapping[str, Any] | None = None, *, explain: bool = True
 ) -> tuple[Checked, Ledger | None]:
     """The case with the given draws, and the record of them."""
-    backend = backends.load(case.backend)
-    with backend.context.session(case.device, case.tf32):
-        backend.context.seed(_seed(case))
-        try:
-            sample = sampling.sample(op.sampler, case, pins, wishes)
-        except Exception as error:
-            return _broken_sampler(case, error), None
-        try:
-            if case.mode == "rejects":
-                checked = Checked(_rejects(backend, op, case, pins))
-            else:
-                call = bind(backend, op, case, sample)
-                checked = entry.examine(call, case.mode, case.execution, case.tolerance, explain=explain)
-        except Exception as error:
-            unsupported = backend.is_unsupported(error)
-            checked = Checked(Result(verdict="unsupported" if unsupported else "error", reason=describe(error)))
+    backend, sample = backends.load(case.backend), None
+    try:
+        with backend.context.session(case.device, case.tf32):
+            backend.context.seed(_seed(case))
+            try:
+                sample = sampling.sample(op.sampler, case, pins, wishes)
+            except Exception as error:
+                return _broken_sampler(case, error), None
+            checked = _checked(backend, op, case, pins, sample, explain)
+    except DeviceLost as lost:
+        checked = Checked(Result(verdict="crash", reason=str(lost)).label(case))
+    if sample is None:
+        return checked, None
     result = checked.result.label(_as_drawn(case, sample))
     result.params, result.planted = sample.ledger.params, sample.ledger.planted
     result.shapes = result.shapes or sample.shapes
     return checked, sample.ledger
+
+
+def _checked(
+    backend: Backend, op: Op, case: Case, pins: Mapping[str, Any], sample: sampling.Sample, explain: bool
+) -> Checked:
+    try:
+        if case.mode == "rejects":
+            return Checked(_rejects(backend, op, case, pins))
+        call = bind(backend, op, case, sample)
+        checked = entry.examine(call, case.mode, case.execution, case.tolerance, explain=explain)
+        half_only.reconsider(checked.result, call)
+        return checked
+    except Exception as error:
+        unsupported = backend.is_unsupported(error)
+        return Checked(Result(verdict="unsupported" if unsupported else "error", reason=describe(error)))
 
 
 def draws(case: Case) -> Result:

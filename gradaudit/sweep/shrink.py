@@ -50,6 +50,8 @@ def shrink(failure: Result) -> Shrunk:
             break
         tried.append(draws)
         result, candidate = trial(draws)
+        if result.verdict == "crash":  # the device is gone, so there can be no other trial
+            return Shrunk(best.draws, observations, None)
         if result.verdict in ("pass", "fail") and all(result.draws != seen for seen, _ in observations):
             observations.append((result.draws, result.verdict == "fail"))
         if candidate and _same_fault(result, failure):

@@ -118,8 +118,8 @@ def test_a_missing_gpu_is_refused(f):
         verdict(f, f.sin, X, device="gpu:99")
 
 
-def test_on_a_gpu(f):
-    if not backends.load(f.name).context.count("gpu"):
-        pytest.skip("no GPU")
-    assert verdict(f, lambda x: x @ x, normal(8, 8), dtype="float32", device="gpu") == "pass"
-    assert verdict(f, lambda x: x * f.stop(x), X, dtype="float16", device="gpu") == "fail"
+def test_a_missing_gpu_comes_with_the_way_to_install_for_one(f):
+    if backends.load(f.name).context.count("gpu"):
+        pytest.skip("there is a GPU")
+    with pytest.raises(ValueError, match=f"sees no GPU; .*CUDA build: pip install .*{f.name}"):
+        verdict(f, f.sin, X, device="cuda")

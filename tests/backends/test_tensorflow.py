@@ -67,7 +67,7 @@ def test_a_variable_that_the_function_reads_directly_is_no_empty_pass():
     assert "ignores the argument" in result.reason
 
 
-def test_placement_is_strict_and_verified():
+def test_placement_follows_the_caller_and_is_strict_and_verified():
     """Logical devices have to be set up before the first op, so this needs a new process."""
     script = """
 import numpy as np, tensorflow as tf, gradaudit
@@ -86,6 +86,36 @@ for execution in ("eager", "graph", "jit"):
     print(gradaudit.check(sine, np.ones(2), device="cpu:1", execution=execution).verdict)
 result = gradaudit.check(strays, np.ones(2), device="cpu:1")
 print(seen, result.verdict, result.reason, tf.config.get_soft_device_placement())
+
+def where(*inputs, fn=tf.multiply, **options):
+    try:
+        result = gradaudit.check(fn, *inputs, **options)
+    except ValueError as error:
+        return error
+    return f"{result.verdict} {result.device}"
+with tf.device("CPU:0"):
+    near = tf.sin([1.0, 2.0])
+with tf.device("CPU:1"):
+    far, weight, layer = tf.sin([1.0, 2.0]), tf.Variable([3.0, 4.0]), tf.keras.layers.Dense(1)
+    layer.build((1, 2))
+    print("scope", where(near, near))
+print("inputs", where(far, far), where(near, near), where(far, far, device="cpu"))
+print("weights", where(np.ones((1, 2)), fn=layer), where(np.ones(2, "float32"), fn=lambda x: x * weight))
+spelt = tf.config.list_logical_devices("CPU")[1], tf.DeviceSpec(device_type="CPU", device_index=1), far.device
+print("objects", *{where(near, near, device=device) for device in spelt})
+print(where(near, far))
+seen.clear()
+gradaudit.compute_gradient(sine, [[far, far]])
+print(seen)
 """
     done = subprocess.run([sys.executable, "-c", script], env=environment(), capture_output=True, text=True, check=True)
-    assert done.stdout == "pass\npass\npass\n{'CPU:1'} error the work ran on cpu:0, not on cpu:1 True\n"
+    assert done.stdout.splitlines() == [
+        *["pass"] * 3,
+        "{'CPU:1'} error the work ran on cpu:0, not on cpu:1 True",
+        "scope pass cpu:1",
+        "inputs pass cpu:1 pass cpu pass cpu",
+        "weights pass cpu:1 pass cpu:1",
+        "objects pass cpu:1",
+        "x is on cpu:0 and y is on cpu:1; put them on one device, or have check move them with device=",
+        "{'CPU:1'}",
+    ]

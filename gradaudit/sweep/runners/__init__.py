@@ -18,7 +18,8 @@ def create(settings: Settings, needs: Imports, logs: bool) -> Runner:
     from gradaudit.sweep.runners.pool import Pool, PoolOptions
 
     # Each compilation also leaks memory mappings, of which a process may have only so many.
-    options = PoolOptions(sorted(needs.frameworks), 1000 if settings.executions == ("eager",) else 150, logs)
+    max_tasks = 1000 if settings.executions == ("eager",) else 150
+    options = PoolOptions(sorted(needs.frameworks), max_tasks, logs, settings.device)
     if not settings.scheduler:
         return Pool(options, settings.jobs)
     if importlib.util.find_spec("distributed") is None:

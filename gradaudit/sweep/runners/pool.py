@@ -29,6 +29,7 @@ class PoolOptions(NamedTuple):
     frameworks: list[str]  # to import ahead of the first task
     max_tasks: int  # after which a worker is replaced
     logs: bool
+    device: str = "cpu"
 
 
 @dataclass
@@ -42,7 +43,7 @@ class _Job:
 
 class Pool(Runner):
     def __init__(self, options: PoolOptions, jobs: int | None, folder: Path | None = None, mirror: Path | None = None):
-        self._jobs, self._options = jobs or default_jobs(), options
+        self._jobs, self._options = jobs or default_jobs(device=options.device), options
         self._descendants = None if mirror else processes.Descendants()  # a Dask worker has children of its own
         if self._descendants:
             atexit.register(self._descendants.kill)  # for a signal that comes before there is a pool to close
@@ -89,7 +90,7 @@ class Pool(Runner):
 
     def _start_pool(self) -> None:
         seats = self._context.Array("i", self._jobs)
-        arguments = (self._options.frameworks, self._options.logs, *self._home, seats)
+        arguments = (self._options.frameworks, self._options.logs, self._options.device, *self._home, seats)
         self._launcher = processes.Launcher(self._context)
         self._pool = ProcessPool(self._jobs, self._options.max_tasks, worker.start, arguments, self._launcher)
         if self._context.get_start_method() == "spawn":

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ import psutil
 
 from gradaudit.model.case import Case
 from gradaudit.model.errors import UsageError, describe
+from gradaudit.model.result import Result
 from gradaudit.sweep.runners.base import In, Lost, Out
 from gradaudit.sweep.runners.surroundings import output_to
 from gradaudit.sweep.runners.traces import RETIRED, Traces
@@ -32,6 +34,7 @@ _LONGEST_TIMEOUT = 2e6  # seconds; a longer one overflows the timers of some sys
 _MEMORY_GROWTH = 768 * 2**20  # XLA never frees what it compiles, and JAX compiles even in eager execution
 
 _memory_limit = 0
+_device = "cpu"  # as the sweep names it
 seat = 0  # this worker's place in its pool, which the worker that replaces it takes over
 
 
@@ -53,37 +56,43 @@ def import_frameworks(frameworks: Iterable[str], logs: bool) -> None:
     gc.enable()
 
 
-def start(frameworks: list[str], logs: bool, folder: str, mirror: str | None, seats: Any) -> None:
-    global seat
+def start(frameworks: list[str], logs: bool, device: str, folder: str, mirror: str | None, seats: Any) -> None:
+    global seat, _device
     # A Python handler cannot run while an op hangs, and the default action can.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if sys.platform != "win32":
         os.setpgid(0, 0)  # so that what an op starts can be ended with its worker
     _die_with_parent()
-    seat = _take_seat(seats)
+    seat, _device = _take_seat(seats), device
     os.chdir(folder)
     if mirror:
         from gradaudit.ops import imports
 
         imports.mirror = Path(mirror)
     import_frameworks(frameworks, logs)
+    from gradaudit import backends
+
+    # Before any of the user's code, whose first tensor would start every GPU.
+    for name in frameworks if device.startswith("gpu") else ():
+        with suppress(Exception), nullcontext() if logs else output_to(os.devnull):
+            backends.load(name).context.confine(device, seat)
 
 
 def perform(task: Callable[[In], Out], item: Any, traces: Traces, timeout: float) -> Out | Lost | UsageError:
     """Return plain data only: a framework's exception would make the parent import that framework."""
     global _memory_limit
-    from gradaudit.sweep import execute  # late, because numpy must not be imported before the environment is set
+    from gradaudit.backends.context import Context  # late: numpy must not be imported before the environment is set
 
     with output_to(traces.output), traces.state.open("w") as state:
         print(os.getpid(), file=state, flush=True)
-        if 0 < _memory_limit < _memory():
+        if Context.has_lost_a_device or 0 < _memory_limit < _memory():
             # pebble can only count tasks. The pool gives this one to the next worker.
             print(RETIRED, file=state, flush=True)
             os._exit(1)
         faulthandler.enable(state, all_threads=False)
         try:
-            item = execute.prepare(item, seat) if isinstance(item, Case) else item
+            item = _prepared(item)
             # This watchdog needs no GIL, and says where the task was stuck.
             faulthandler.dump_traceback_later(min(timeout, _LONGEST_TIMEOUT), exit=True, file=state)
             return task(item)
@@ -96,6 +105,14 @@ def perform(task: Callable[[In], Out], item: Any, traces: Traces, timeout: float
             faulthandler.disable()
             # Measured after the first task, which loads the user's code and starts the devices.
             _memory_limit = _memory_limit or _memory() + _MEMORY_GROWTH
+
+
+def _prepared(item: Any) -> Any:
+    from gradaudit.sweep import execute
+
+    if isinstance(item, Result) and item.case:  # a failure to shrink, which may come from another worker's GPU
+        return replace(item, case=execute.prepare(replace(item.case, device=_device), seat))
+    return execute.prepare(item, seat) if isinstance(item, Case) else item
 
 
 def _memory() -> int:

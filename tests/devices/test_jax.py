@@ -1,0 +1,90 @@
+"""Placement and a lost device, on two logical CPUs. They must be asked for before JAX starts, so in new processes.
+
+A guard that forbids every transfer stands in for an illegal memory access: from then on, all use of the device fails.
+"""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import environment
+
+pytest.importorskip("jax")
+TWO_CPUS = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2"}
+OPS = """
+import jax
+import gradaudit
+
+def double(x):
+    return x + x
+
+def poison(x):
+    y = double(x)
+    jax.config.update("jax_transfer_guard", "disallow_explicit")
+    return y
+
+def wrong_until_small(x):
+    return poison(x) if len(x) == 1 else x + jax.lax.stop_gradient(x)
+
+def sampler(draw):
+    return gradaudit.Args(draw.tensor("x", (draw.int("n", 2, 2),)))
+
+def shrinkable(draw):
+    return gradaudit.Args(draw.tensor("x", (min(draw.int("n", 1, 1000), 2),)))
+
+guilty = gradaudit.op(poison, name="guilty")(sampler)
+innocent = gradaudit.op(double, name="innocent")(sampler)
+shrunk = gradaudit.op(wrong_until_small, name="shrunk")(shrinkable)
+"""
+CHECKS = """
+import numpy as np
+from ops import *
+
+def where(fn, *inputs, **options):
+    try:
+        result = gradaudit.check(fn, *inputs, backend="jax", **options)
+    except ValueError as error:
+        return str(error)
+    return f"{result.verdict} {result.device}" + f" {result.reason}" * (result.verdict != "pass")
+
+first, second = jax.devices("cpu")
+x = np.ones(2, "float32")
+near, far, free = jax.device_put(x, first), jax.device_put(x, second), jax.numpy.asarray(x)
+print(where(double, far), where(double, near), where(double, far, device="cpu"), where(double, x, device=second))
+print(where(lambda x, y: x + y, free, far), where(lambda x: x + far, x))
+with jax.default_device(second):
+    print(where(double, free), where(double, near))
+print(where(lambda x, y: x + y, near, far))
+mesh = jax.sharding.Mesh([first, second], "rows")
+print(where(double, jax.device_put(x, jax.NamedSharding(mesh, jax.P("rows")))))
+print(where(poison, far))
+print(where(double, far))
+"""
+
+
+def test_check_runs_where_jax_would_and_reports_a_lost_device(cli):
+    cli.write("ops.py", OPS)
+    env = environment(extras=True) | TWO_CPUS | {"JAX_PLATFORMS": "cpu"}
+    done = subprocess.run([sys.executable, "-c", CHECKS], cwd=cli.folder, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    *lines, crash, afterwards = done.stdout.splitlines()
+    assert [line.partition(";")[0] for line in lines] == [
+        "pass cpu:1 pass cpu pass cpu pass cpu:1",
+        "pass cpu:1 pass cpu:1",
+        "pass cpu:1 pass cpu",
+        "x is on cpu:0 and y is on cpu:1",
+        "x is on cpu:0 and x is on cpu:1",
+    ]
+    assert crash.startswith("crash cpu:1 the op left cpu:1 unusable: ") and "Disallowed" in crash
+    assert afterwards.startswith("cpu:1 does not work in this process")
+
+
+def test_a_case_that_loses_its_device_is_a_crash_and_costs_no_other(cli):
+    cli.write("ops.py", OPS)
+    flags = ["--device", "cpu:1", "--dtype", "float64", "--mode", "reverse", "--cases", 1, "--jobs", 1]
+    guilty, innocent, shrunk = cli.results("run", "ops.py", *flags, env=TWO_CPUS, extras=True, code=1)
+    assert (guilty["verdict"], guilty["params"], guilty["shapes"]) == ("crash", {"n": 2}, {"x": [2]})
+    assert "Disallowed" in guilty["reason"]
+    assert (innocent["verdict"], innocent["device"]) == ("pass", "cpu:1")
+    assert shrunk["verdict"] == "fail" and shrunk["diagnosis"]["smallest"]["n"] > 1
