@@ -43,6 +43,7 @@ def check(
     baseline: Callable[..., Any] | None = None,
     within: float = 2,
     allow: str | Sequence[str] = (),
+    method: str | None = None,
     tf32: bool = False,
 ) -> Result:
     """Judge the derivative of `fn` at `inputs`, and return the verdict with its evidence.
@@ -62,6 +63,7 @@ def check(
     rtol: the relative error to allow on top, for a gradient that is approximate by design.
     baseline: another implementation. The check fails if our relative error is over `within` times its own.
     allow: the names of situations or warnings to accept, such as "overwrites-input". The result still lists them.
+    method: "jacobian" for full Jacobians, or "probe" for a fixed number of calls; by default it follows the size.
     tf32: let a GPU multiply float32 in TF32, and judge it to that precision.
 
     Raises ValueError for arguments that make no sense. Whatever `fn` raises becomes a verdict.
@@ -78,7 +80,7 @@ def check(
         raise UsageError(f"a cotangent belongs to mode 'reverse', not '{mode}'")
     if not isinstance(tf32, bool | np.bool_):
         raise UsageError(f"tf32 must be True or False, not {tf32!r}")
-    options = Options.of(outputs, rtol, loading.resolve(baseline), within, allow, cotangent)
+    options = Options.of(outputs, rtol, loading.resolve(baseline), within, allow, method, cotangent)
     seed = int(seed) if isinstance(seed, Integral) else seed
     declared: dict[str, Any] = {"seed": seed, "reference": reference, "rule": gradient, "options": options}
     is_placed = device is None
