@@ -142,6 +142,8 @@ class Differences:
         """An estimate from six calls. Trust it only where it is tight and agrees with something else."""
         unit, reach, _ = self._scales(direction)
         steps = self._quick_steps * unit
+        if weights is None and self.y.size >= LONG:
+            return self._summed_up(direction, steps, reach)
 
         def estimate(plus: Array, minus: Array, size: Array, part: slice) -> tuple[Array, Array]:
             value, bar, _ = ladder.extrapolate(plus, minus, steps, size, reach, self.eps)
@@ -174,6 +176,22 @@ class Differences:
             return ladder.choose(windows, steps[2:], hints[part] if hints.ndim else hints, size, self.eps)
 
         return self._measured(direction, steps, weights, outputs, estimate)
+
+    def _summed_up(self, direction: Direction, steps: Array, reach: float) -> Estimate:
+        """The quick estimate in half the memory: each change is added in as it comes."""
+        shares = np.vstack(ladder.combine(*np.eye(2 * WINDOW).reshape(2, WINDOW, -1), steps)).T
+        sums = value, bar, gap = [np.zeros(self.y.size) for _ in range(3)]
+        for move, factors in zip(np.append(steps, -steps), shares, strict=True):
+            values = self.beside(direction, move)
+            for span in spans(values.size):
+                change = values[span] - self.y[span]
+                for each, factor in zip(sums, factors, strict=True):
+                    each[span] += factor * change
+            del values
+        for span in spans(value.size):
+            size = self.sizes(self.y[span])
+            bar[span] = ladder.bar_of(value[span], bar[span], gap[span], steps[-1], size, reach, self.eps)
+        return Estimate(value, bar)
 
     def _measured(
         self,

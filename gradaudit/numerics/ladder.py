@@ -36,13 +36,22 @@ class Windows(NamedTuple):
 
 def extrapolate(plus: Array, minus: Array, steps: Array, size: Array, reach: Array | float, eps: float) -> Windows:
     """From the changes in outputs of `size`, a step ahead of the point and a step behind it, at inputs of `reach`."""
+    value, correction, gap = combine(plus, minus, steps)
+    return Windows(value, bar_of(value, correction, gap, steps[2:], size, reach, eps), gap)
+
+
+def combine(plus: Array, minus: Array, steps: Array) -> tuple[Array, Array, Array]:
+    """For each window: the slope, its last correction and the gap. All three are linear in the changes."""
     slopes = _cancel((plus - minus) / (2 * steps), _CENTRAL_ERRORS[0])
-    value = _cancel(slopes, _CENTRAL_ERRORS[1])
     gap = _cancel(_cancel((plus + minus) / steps, _GAP_ERRORS[0]), _GAP_ERRORS[1])
-    rounding = eps * (size + abs(value) * (reach + steps[2:])) / steps[2:]
-    bar = abs(slopes[1:] - slopes[:-1]) + abs(gap) / 2 + rounding / 2
-    bar[np.isnan(bar)] = np.inf
-    return Windows(value, bar, gap)
+    return _cancel(slopes, _CENTRAL_ERRORS[1]), slopes[1:] - slopes[:-1], gap
+
+
+def bar_of(
+    value: Array, correction: Array, gap: Array, step: Array, size: Array, reach: Array | float, eps: float
+) -> Array:
+    rounding = eps * (size + abs(value) * (reach + step)) / step
+    return np.fmin(abs(correction) + abs(gap) / 2 + rounding / 2, np.inf)
 
 
 def choose(windows: Windows, steps: Array, hint: Array, size: Array, eps: float) -> Estimate:

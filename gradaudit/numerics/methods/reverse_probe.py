@@ -5,6 +5,7 @@ entry. With no witness, the subject stands in both places.
 """
 
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -57,6 +58,8 @@ class _Probe:
         self.rulings: list[Ruling] = []
         self.missed = self.far_off = False  # a projection did, and the entry that looked worst was not to blame
         self.row = 0  # of the latest look
+        self.directions = _directions(problem, block, self.witness[0])
+        self.early: Projection | None = None
 
     @property
     def has_failed(self) -> bool:
@@ -64,6 +67,8 @@ class _Probe:
 
     def account(self, vouched: together.Vouched | None) -> Account:
         problem = self.problem
+        if problem.is_large and vouched is None and (values := next(self.directions)).any():
+            self.early = self._projection(values)  # while no ruling takes up memory
         if chained := problem.find_witness() is not None:
             self._rule(self._against_witness())
             if self.has_failed:
@@ -131,16 +136,11 @@ class _Probe:
         status[chosen] = ruling.status[0]
         return status
 
-    def _directions(self) -> Iterator[Array]:
-        for values in lines.weightings(self.problem, self.block, self.problem.streams.named("directions")):
-            values *= self.problem.oracle.magnitudes[self.where]
-            values[~np.isfinite(self.witness[0])] = 0
-            yield values
-
     def _cover(self) -> Array:
         """RIGHT for the entries of the witness that projections vouch for, and for the others, why not."""
         covered = np.where(np.isfinite(self.witness[0]), np.uint8(Status.NOT_SAMPLED), np.uint8(Status.CONTAMINATED))
-        for values in () if self.has_failed else self._directions():
+        first = [self.early.direction.values] if self.early else []
+        for values in () if self.has_failed else chain(first, self.directions):
             covered = _merged(covered, self._project(values))
             if self.has_failed or is_judged(covered).mean() >= lines.ENOUGH:
                 break
@@ -148,7 +148,7 @@ class _Probe:
 
     def _cover_the_rest(self) -> Array:
         """After a failure. If one projection clears all other entries, the witness shows them at no further cost."""
-        look, values = self.rulings[-1], next(self._directions())
+        look, values = self.rulings[-1], next(_directions(self.problem, self.block, self.witness[0]))
         assert look.failure is not None
         spot, status = Spot(look, *look.failure), filled(self.size, Status.NOT_SAMPLED)
         values[spot.entry] = 0
@@ -169,7 +169,7 @@ class _Probe:
         for _ in range(_RETRIES):
             if not values.any():
                 break
-            found = self._projection(values)
+            found, self.early = self.early or self._projection(values), None
             if found.outputs.size and not is_judged(found.outputs).any():
                 return _merged(status, np.where(values != 0, _commonest_reason(found.outputs), status))
             if not (missed := found.missed).any():
@@ -202,6 +202,13 @@ class _Probe:
         absent = (found.witness[0] == 0) & ((self.witness[0] != 0) | bool(mostly_out))
         vouched = leave_out(filled(self.size, Status.RIGHT), absent, _commonest_reason(found.outputs))
         return np.where(moving, vouched, status)
+
+
+def _directions(problem: Problem, block: int, witness: Array) -> Iterator[Array]:
+    for values in lines.weightings(problem, block, problem.streams.named("directions")):
+        values *= problem.oracle.magnitudes[problem.blocks[block]]
+        values[~np.isfinite(witness)] = 0
+        yield values
 
 
 def _merged(first: Array, second: Array) -> Array:
