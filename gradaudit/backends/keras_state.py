@@ -11,6 +11,7 @@ from tensorflow.python.ops import stateful_random_ops
 
 from gradaudit.backends.capabilities import State, WarmUp, Weight
 from gradaudit.model import dtypes, reach
+from gradaudit.model.errors import survivable
 from gradaudit.model.reach import Found
 
 
@@ -119,7 +120,7 @@ def _captured(weights: list[Weight], call: WarmUp) -> list[Weight]:
                     tape.watch(sources)
                     outputs = [y for y in call(tape.watch) if dtypes.is_inexact(tf.as_dtype(y.dtype).name)]
                 return [gradient is not None for gradient in tape.gradient(outputs, sources)]
-        except Exception:  # the check's own calls say what is wrong
+        except survivable():  # the check's own calls say what is wrong
             return [False] * len(sources)
 
     variables, scope = [weight.variable.value for weight in weights], keras.StatelessScope()

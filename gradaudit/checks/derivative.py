@@ -12,6 +12,7 @@ from gradaudit.checks.oracles import Oracle, Oracles, distance
 from gradaudit.checks.subject.program import Misplaced, Program, or_nan
 from gradaudit.checks.subject.reference import Reference, bind_reference, bind_rule
 from gradaudit.model.arguments import Tensor
+from gradaudit.model.errors import survivable
 from gradaudit.numerics import judge
 from gradaudit.numerics.evidence import Pooled
 from gradaudit.numerics.problem import Origin, Problem, Product
@@ -63,7 +64,7 @@ def _judge(function: Program, name: str, bound: float | None) -> Judgement:
     try:
         mode, subject = modes.compose(name, function, streams.vectors)
         _ = subject.y
-    except Exception as error:
+    except survivable() as error:
         raise BackwardRaised from error
     reference = bind_reference(call, subject) if call.has_reference and not mode.steps else None
     oracles = Oracles(subject, lambda *how: mode.applied_to(Program.of(call, *how)), reference)
@@ -112,7 +113,7 @@ def _product(subject: Program, reverse: bool) -> Product:
             return subject.product(reverse, x, vector)
         except Misplaced:
             raise
-        except Exception as error:
+        except survivable() as error:
             raise BackwardRaised from error
 
     return product

@@ -1,5 +1,7 @@
 """The way into the checks."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -11,7 +13,8 @@ from gradaudit.checks.situations import playing
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Misplaced
 from gradaudit.checks.subject.reference import BrokenDefinition
-from gradaudit.model import dtypes
+from gradaudit.model import dtypes, memory
+from gradaudit.model.errors import shortage
 from gradaudit.model.result import Diagnosis, Notice, Result
 
 
@@ -23,10 +26,16 @@ def examine(call: Call, mode: str, execution: str, bound: float | None, *, expla
             checked = _plain(replace(narrowed, thorough=explain), mode, execution, bound)
             checked.result.warnings[:0] = notices
             if explain and checked.judgement and checked.judgement.outcome.failed and checked.result.verdict == "fail":
-                checked.result.diagnosis = diagnose(checked.judgement)
-            checked = playing.in_training(checked) if mode == "reverse" else checked
+                with _if_memory_lasts(checked.result, "the failure was not diagnosed"):
+                    checked.result.diagnosis = diagnose(checked.judgement)
+            with _if_memory_lasts(checked.result, "the situations of training were not all tried"):
+                checked = playing.in_training(checked) if mode == "reverse" else checked
     except (BrokenDefinition, Misplaced) as error:
         checked = Checked(Result(verdict="error", reason=str(error)))
+    except Exception as error:
+        if not memory.ran_out(error):
+            raise
+        checked = Checked(Result(verdict="error", reason=f"{shortage(error)}; {_remedy(call)}"))
     finally:
         call.state.rewind()
     checked.result.warnings = [_accepted(n) if n.name in call.options.allow else n for n in checked.result.warnings]
@@ -42,6 +51,28 @@ def _plain(call: Call, mode: str, execution: str, bound: float | None) -> Checke
     if mode == "reverse" and checked.result.verdict in ("fail", "inconclusive") and playing.needs_steps(judged):
         return verdict.reach(replace(call, stepwise=True), mode, execution, bound)
     return checked
+
+
+@contextmanager
+def _if_memory_lasts(result: Result, loss: str) -> Iterator[None]:
+    """Around what only adds to a verdict, which stands without it."""
+    try:
+        yield
+    except Exception as error:
+        if not memory.ran_out(error):
+            raise
+        result.warnings.append(Notice("memory", f"{shortage(error)}, so {loss}"))
+
+
+def _remedy(call: Call) -> str:
+    size = sum(tensor.values.size for tensor in call.tensors)
+    wider = "" if dtypes.real(call.dtype) == "float64" else ", and the check also runs in float64"
+    fewer = ", fewer of them with wrt=" if len(call.inputs) > 1 else ""
+    elsewhere = "" if call.device.startswith("cpu") else ", the CPU"
+    return (
+        f"the inputs have {size:,} elements{wider}. "
+        f"Try smaller inputs{fewer}{elsewhere}, or free some memory, as with fewer --jobs in a sweep"
+    )
 
 
 def _accepted(notice: Notice) -> Notice:

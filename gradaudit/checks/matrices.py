@@ -10,8 +10,8 @@ from gradaudit.checks.oracles import Oracle, Oracles
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Program
 from gradaudit.checks.verdict import repeats
-from gradaudit.model import dtypes
-from gradaudit.model.errors import UsageError
+from gradaudit.model import dtypes, memory
+from gradaudit.model.errors import OutOfMemory, UsageError, shortage, survivable
 from gradaudit.numerics.differences import Differences, Direction
 from gradaudit.numerics.methods import columns
 from gradaudit.numerics.problem import one_hot
@@ -30,6 +30,19 @@ Matrices = tuple[np.ndarray, ...]
 
 
 def compute(call: Call, delta: float | None) -> tuple[Matrices, Matrices]:
+    try:
+        return _both(call, delta)
+    except Exception as error:
+        if not memory.ran_out(error):
+            raise
+        size = sum(tensor.values.size for tensor in call.inputs)
+        raise OutOfMemory(
+            f"{shortage(error)}; each Jacobian has a column for each of {size:,} input elements, "
+            "so try smaller inputs, or gradaudit.check, which needs no such matrix"
+        ) from error
+
+
+def _both(call: Call, delta: float | None) -> tuple[Matrices, Matrices]:
     subject = Program.of(call, "eager")
     if not repeats(subject, 2):
         call = replace(call, pinned=True)
@@ -63,7 +76,7 @@ def _traced(program: Program, body: Callable[[Any], list[Any]], shape: tuple[int
         return None
     try:
         return each_unit(body, shape, dtype)
-    except Exception:
+    except survivable():
         return None
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from gradaudit.checks.subject.program import Program, or_nan
 from gradaudit.checks.subject.reference import Reference
 from gradaudit.model import dtypes
-from gradaudit.model.errors import describe
+from gradaudit.model.errors import describe, survivable
 from gradaudit.numerics.agreement import Truth, disagreement
 from gradaudit.numerics.differences import Differences, magnitudes
 from gradaudit.numerics.problem import Witness
@@ -97,7 +97,7 @@ class Oracles:
                 try:
                     program.product(reverse, program.x, np.ones(program.outputs.size if reverse else program.x.size))
                     return Witness(self._product(program, reverse), program.limits.eps)
-                except Exception as error:
+                except survivable() as error:
                     self.refuse(name, f"it raised {describe(error)}")
         return None
 
@@ -148,7 +148,7 @@ class Oracles:
                 program = self._build(execution, precision)
                 ours, theirs = ([(s.shape, s.is_complex) for s in p.outputs.slots] for p in (subject, program))
                 self._programs[execution, precision] = program if ours == theirs else _OTHER_SHAPES
-            except Exception as error:
+            except survivable() as error:
                 self._programs[execution, precision] = f"it raised {describe(error)}"
         return self._programs[execution, precision]
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Program
+from gradaudit.model import memory
 from gradaudit.model.errors import describe
 from gradaudit.model.result import Result
 
@@ -32,6 +33,8 @@ def try_invalid(calls: Sequence[InvalidCall], execution: str) -> Result:
             if right_class and re.search(invalid.match, str(error)) and (invalid.match or not unsupported):
                 result.judged += 1
                 continue
+            if memory.ran_out(error):
+                raise
             result.verdict = "unsupported" if unsupported else "fail"
             result.reason = f"'{invalid.name}' should raise {expected}, but raised {describe(error)}"
         else:

@@ -9,7 +9,7 @@ from gradaudit.checks.modes import Mode
 from gradaudit.checks.subject.program import Program, or_nan
 from gradaudit.checks.subject.reference import BrokenDefinition, Reference
 from gradaudit.model import dtypes
-from gradaudit.model.errors import describe
+from gradaudit.model.errors import describe, survivable
 from gradaudit.model.result import Entry
 from gradaudit.numerics import accuracy
 from gradaudit.numerics.agreement import Truth, disagreement, errors
@@ -55,7 +55,7 @@ def against_baseline(judgement: Judgement, mode: Mode) -> dict[int, accuracy.Riv
     try:
         baseline = mode.applied_to(Program.of(subject.call, subject.execution, target=options.baseline))
         baseline.product(mode.reverse, baseline.x, problem.dense_vectors(0, np.random.default_rng(0))[0])
-    except Exception as error:
+    except survivable() as error:
         raise BrokenDefinition(f"the baseline raised {describe(error)}") from error
 
     def product(x: np.ndarray, vector: np.ndarray) -> np.ndarray:

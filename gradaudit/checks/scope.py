@@ -1,7 +1,6 @@
 """Which inputs and outputs are differentiated: all, unless the caller or the op says otherwise."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,7 @@ from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Program
 from gradaudit.model import dtypes
 from gradaudit.model.arguments import Tensor
-from gradaudit.model.errors import UsageError, unknown
+from gradaudit.model.errors import UsageError, survivable, unknown
 from gradaudit.model.options import Selector
 from gradaudit.model.result import Notice
 
@@ -76,11 +75,12 @@ def upstream(subject: Program) -> np.ndarray | None:
 
 def _has_gradient(call: Call, tensor: Tensor) -> bool:
     trial = call.with_tensors(lambda t: replace(t, wrt=False) if t.optional and t is not tensor else t)
-    with suppress(Exception):
+    try:
         program = Program.of(trial, "eager")
         program.product(True, program.x, np.ones(program.outputs.size))
         return trial.inputs.index(tensor) not in program.missing
-    return False
+    except survivable():
+        return False
 
 
 def _not_chosen(call: Call) -> frozenset[str]:
@@ -88,7 +88,7 @@ def _not_chosen(call: Call) -> frozenset[str]:
     try:
         values = [backend.tensor(array) for array in call.arrays(None)]
         returned = backend.can.run(lambda *given: [call.invoke(call.target, list(given), None)], values, True)[0]
-    except Exception:
+    except survivable():
         return frozenset()  # the check's own first call says what is wrong
     finally:
         call.state.release()

@@ -2,7 +2,6 @@
 
 import re
 import traceback
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +13,7 @@ from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Malformed, Misplaced, Program
 from gradaudit.checks.value import judge_values
 from gradaudit.checks.wording import to_result
-from gradaudit.model.errors import describe, is_by_hand
+from gradaudit.model.errors import describe, is_by_hand, survivable
 from gradaudit.model.result import Diagnosis, Entry, Result
 from gradaudit.numerics import agreement
 from gradaudit.numerics.ruling.tolerance import ROUNDINGS, largest
@@ -34,7 +33,7 @@ def reach(call: Call, mode: str, execution: str, bound: float | None) -> Checked
         _ = subject.y
     except Misplaced:
         raise
-    except Exception as error:
+    except survivable() as error:
         if call.backend.is_unsupported(error):
             return Checked(Result(verdict="unsupported", reason=describe(error)))
         return Checked(Result(verdict="error", reason=f"the forward call raised {describe(error)}"))
@@ -60,7 +59,7 @@ def repeats(subject: Program, times: int) -> bool:
     try:
         again = (subject.value(subject.x) for _ in range(times))
         return all(np.array_equal(y, subject.y) or (agreement.errors(y, subject.y) <= allowed).all() for y in again)
-    except Exception:
+    except survivable():
         return False
 
 
@@ -118,8 +117,10 @@ def _is_a_bug(subject: Program, mode: str, error: Exception) -> bool:
     if is_declared or _OF_DERIVATIVES.search(str(error)) or not is_by_hand(error):
         return False
     for precision in (None, "float32", "float64"):
-        with suppress(Exception):
+        try:
             how, other = modes.compose(mode, Program.of(subject.call, "eager", precision), np.random.default_rng(0))
             other.product(how.reverse, other.x, np.ones(other.outputs.size if how.reverse else other.x.size))
             return False
+        except survivable():
+            continue
     return True

@@ -1,16 +1,34 @@
-"""The error that users see as one line, and help in wording it."""
+"""The errors that users see as one line, help in wording them, and which ones a check may survive."""
 
 import difflib
+import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
+from gradaudit.model import memory
+
 _FRAMEWORKS = ("tensorflow", "keras", "torch", "jax", "jaxlib", "numpy", "optree")
+_REMEDY = "try smaller inputs, or free some memory, as with fewer --jobs in a sweep"
 
 
 class UsageError(ValueError):
     """The audit cannot be done as asked. The message names the cause."""
+
+
+class OutOfMemory(MemoryError):
+    """Memory ran out. The message gives the size and a remedy."""
+
+
+def survivable() -> tuple[type[Exception], ...]:
+    """What `except survivable():` catches: every exception that says something about the code under audit.
+
+    A lack of memory says nothing about it, so it must not become a verdict, a NaN or the refusal of an oracle. It has
+    no one class. But Python evaluates an except clause only once an exception is on its way, so this can look at it.
+    """
+    error = sys.exception()
+    return () if error and memory.ran_out(error) else (Exception,)
 
 
 def unknown(kind: str, name: str, valid: Iterable[str]) -> UsageError:
@@ -24,13 +42,26 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> UsageError:
 
 def describe(error: BaseException) -> str:
     """An exception in one line, with the last line of the user's own code that it passed through."""
+    if isinstance(error, OutOfMemory):
+        return str(error)
+    if not isinstance(error, UsageError) and memory.ran_out(error):
+        return f"{shortage(error)}; {_REMEDY}"
     text = _message(error)
     if not isinstance(error, UsageError):
         text = f"{type(error).__name__}: {text}"
     if isinstance(error, SyntaxError):
         return f"SyntaxError: {error.msg} (at {error.filename}:{error.lineno}: {(error.text or '').strip()})"
+    return text + _place(error)
+
+
+def shortage(error: BaseException) -> str:
+    """How much memory was lacking, and where."""
+    return memory.refusal(error) + _place(error)
+
+
+def _place(error: BaseException) -> str:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
-    return f"{text} (at {frames[-1].filename}:{frames[-1].lineno}: {frames[-1].line})" if frames else text
+    return f" (at {frames[-1].filename}:{frames[-1].lineno}: {frames[-1].line})" if frames else ""
 
 
 def _message(error: BaseException, limit: int = 400) -> str:

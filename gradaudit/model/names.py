@@ -22,7 +22,7 @@ PATTERNS = (
     *("approximate", "sums", "precision"),
     *SITUATIONS,
 )
-WARNINGS = ("lost-digits", "nan-at-kink", "constant")
+WARNINGS = ("lost-digits", "nan-at-kink", "constant", "memory")
 
 _VALID = {"dtype": DTYPES, "mode": MODES, "execution": EXECUTIONS, "backend": BACKENDS}
 _ALIASES = {

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +14,8 @@ from gradaudit.checks.situations.table import SITUATIONS, Situation
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Program, or_nan
 from gradaudit.checks.wording import entry_at
+from gradaudit.model.errors import survivable
+from gradaudit.model.memory import ran_out
 from gradaudit.model.result import Diagnosis, Fault, Notice, Result
 from gradaudit.numerics import accuracy
 from gradaudit.numerics.ruling.tolerance import ROUNDINGS, largest
@@ -32,14 +33,15 @@ def needs_steps(call: Call) -> bool:
     try:
         vector = stepwise.outputs.round(signed(np.random.default_rng(0), stepwise.outputs.size))
         want = stepwise.product(True, stepwise.x, vector)
-    except Exception:
+    except survivable():
         return False
-    with suppress(Exception):
+    try:
         usual.product(True, usual.x, vector)
         or_nan(usual.value, 0)(usual.x / 2)
         error = abs(usual.product(True, usual.x, vector) - want)
         return bool((error > ROUNDINGS * usual.limits.eps * largest(want)).any())
-    return True
+    except survivable():
+        return True
 
 
 def in_training(checked: Checked) -> Checked:
@@ -67,7 +69,7 @@ def _failures(
         return
     try:
         stage = Stage(judgement)
-    except Exception:
+    except survivable():
         return  # it runs only when compiled
     moot: set[str] = set()
     for situation in situations:
@@ -88,12 +90,17 @@ def _failures(
 def _worst(situation: Situation, stage: Stage, tried: list[str]) -> Finding | None:
     """The first failure, or else the first finding."""
     first = None
-    for count, finding in enumerate(situation.play(stage)):
-        if not count:
-            tried.append(situation.name)
-        if finding and finding.kind in situation.fails:
-            return finding
-        first = first or finding
+    try:
+        for count, finding in enumerate(situation.play(stage)):
+            if not count:
+                tried.append(situation.name)
+            if finding and finding.kind in situation.fails:
+                return finding
+            first = first or finding
+    except Exception as error:
+        if not ran_out(error):
+            raise
+        return first or Finding("remark", "memory ran out, so this was not tried")
     return first
 
 

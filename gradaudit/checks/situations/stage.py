@@ -12,6 +12,7 @@ from gradaudit.checks.situations.writes import Writes
 from gradaudit.checks.subject.program import or_nan
 from gradaudit.checks.wording import entry_at
 from gradaudit.model.errors import describe
+from gradaudit.model.memory import ran_out
 from gradaudit.numerics import repeated
 from gradaudit.numerics.evidence import Spot
 from gradaudit.numerics.ladder import Array
@@ -119,7 +120,7 @@ class Stage:
         try:
             return self.side(scene)
         except Exception as error:
-            if self.backend.is_out_of_memory(error):
+            if ran_out(error):
                 return Finding("remark", f"{how}, memory ran out, so this was not tried")
             return Finding("raised", f"{how}, it raised {describe(error)}", error=error)
 

@@ -10,6 +10,7 @@ from gradaudit.backends.base import Backend
 from gradaudit.backends.capabilities import State, Watched
 from gradaudit.model import dtypes, trees
 from gradaudit.model.arguments import Args, Tensor
+from gradaudit.model.errors import survivable
 from gradaudit.model.options import Options
 from gradaudit.model.reach import Found, Place
 from gradaudit.model.seeds import SEED_RANGE
@@ -107,7 +108,7 @@ class Call:
 
         try:
             watched = backend.can.watch(function, [c for c, t in zip(constants, call.tensors, strict=True) if t.wrt])
-        except Exception:
+        except survivable():
             return self
         finally:
             self.state.release()

@@ -12,6 +12,7 @@ from gradaudit.backends.context import parse_device
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.layout import Layout, Slot
 from gradaudit.model import dtypes
+from gradaudit.model.errors import survivable
 
 
 class Malformed(Exception):
@@ -219,7 +220,7 @@ def or_nan(function: Callable[..., np.ndarray], size: int) -> Callable[..., np.n
     def guarded(*args: Any) -> np.ndarray:
         try:
             return function(*args)
-        except Exception:
+        except survivable():
             return np.full(size, np.nan)
 
     return guarded

@@ -9,7 +9,7 @@ from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.layout import Layout, Slot
 from gradaudit.checks.subject.program import Program
 from gradaudit.model import dtypes, trees
-from gradaudit.model.errors import describe
+from gradaudit.model.errors import describe, survivable
 
 
 class BrokenDefinition(Exception):
@@ -40,7 +40,7 @@ def bind_reference(call: Call, subject: Program, keep_integers: bool = False) ->
         if not any(map(call.backend.is_tensor, first)):
             return _numpy_reference(values, first, subject, keep_integers)
         errors = []
-    except Exception as error:
+    except survivable() as error:
         errors = [error]
     # It returned tensors or refused arrays. A random reference must draw from the subject's own stream.
     execution = subject.execution if call.is_random else "eager"
@@ -49,7 +49,7 @@ def bind_reference(call: Call, subject: Program, keep_integers: bool = False) ->
             program = Program.of(call, execution, precision, target=reference, keep_integers=keep_integers)
             shapes = [slot.shape for slot in program.outputs.slots]
             return Reference(program.value, shapes, program.limits.eps, program)
-        except Exception as error:
+        except survivable() as error:
             errors.append(error)
     raise BrokenDefinition(f"the reference raised {describe(errors[0])}")
 
@@ -66,7 +66,7 @@ def bind_rule(call: Call, subject: Program) -> Callable[[np.ndarray, np.ndarray]
         dy = upstream[0] if len(upstream) == 1 else tuple(upstream)
         try:
             gradients = [np.asarray(leaf) for leaf in _leaves(with_numpy(lambda *a, **k: rule(dy, *a, **k), x))]
-        except Exception as error:
+        except survivable() as error:
             raise BrokenDefinition(f"the gradient rule raised {describe(error)}") from error
         got, want = [g.shape for g in gradients], [slot.shape for slot in subject.inputs.slots]
         if got != want:
