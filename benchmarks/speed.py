@@ -50,6 +50,28 @@ def jax(jax: Any) -> tuple[dict[str, Any], dict[str, Tool], str]:
     return functions, {"check_grads": lambda fn, xs: check_grads(fn, xs, 1, ["rev"], eps=1e-6)}, "float64"
 
 
+def solver(jax: Any) -> None:
+    """An ODE solve as people write it, with a loop that JAX compiles anew at each call, beside its jitted form."""
+
+    def solve(y: Any, a: Any) -> Any:
+        def step(y: Any, _: None) -> tuple[Any, None]:
+            middle = y + 0.01 * jax.numpy.tanh(a @ y)
+            return y + 0.02 * jax.numpy.tanh(a @ middle), None
+
+        return jax.lax.scan(step, y, length=50)[0]
+
+    rng = np.random.default_rng(0)
+    xs = [rng.standard_normal(shape).astype("float32") for shape in [(8,), (8, 8)]]
+    for execution in ("eager", "jit"):
+        times = []
+        for fn in (solve, jax.jit(solve)):
+            jax.clear_caches()
+            times.append(gradaudit.assert_gradients(fn, *xs, backend="jax", execution=execution).seconds)
+        plain, jitted = times
+        label = f"an ODE solve under execution={execution}, as written against jitted by its author"
+        print(f"{label}: {plain / jitted:.3g}x as long ({plain:.1f} s against {jitted:.1f} s)")
+
+
 def main(name: str) -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     setups = {"tensorflow": tensorflow, "torch": torch, "jax": jax}
@@ -82,6 +104,8 @@ def main(name: str) -> None:
             for label, time_taken in ours.items():
                 times = f"{time_taken * 1e3:.1f} ms against {theirs * 1e3:.1f} ms"
                 print(f"{size} elements, {label} against {peer}: {theirs / time_taken:.3g}x as fast ({times})")
+    if name == "jax":
+        solver(importlib.import_module(name))
 
 
 if __name__ == "__main__":

@@ -70,5 +70,7 @@ class Capabilities:
     traceable: Callable[[Callable[..., Any], str], Callable[..., Any]] = lambda target, execution: target
     # Make a call. `double` says whether any of its tensors is in double precision.
     run: Callable[[Native, list[Any], bool], list[Any]] = lambda function, tensors, double: function(*tensors)
+    # How many compilations this thread has made, in a framework whose eager calls can make them.
+    compilations: Callable[[], int] | None = None
     # A body on every one-hot tensor of a shape and dtype, in a traced loop: for each result, a row for each call.
     each_unit: Callable[[Native, tuple[int, ...], str], list[np.ndarray]] | None = None

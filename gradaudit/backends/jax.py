@@ -1,6 +1,8 @@
 """JAX."""
 
+import threading
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any
 
 import jax
@@ -10,6 +12,7 @@ import numpy as np
 
 from gradaudit.backends.base import Backend, any_of
 from gradaudit.backends.capabilities import Capabilities, Native, WarmUp, Weight
+from gradaudit.backends.jax_arrays import put
 from gradaudit.backends.jax_context import JaxContext
 from gradaudit.backends.rebinding import Rebinding
 from gradaudit.backends.training import Pull, Training
@@ -25,6 +28,19 @@ _LACKS = any_of(
 
 
 _CONTEXT = JaxContext("jax")
+_THREAD = threading.local()
+
+
+def _compilations() -> int:
+    return getattr(_THREAD, "compilations", 0)
+
+
+def _count(event: str, *_: Any, **__: Any) -> None:
+    if event == "/jax/core/compile/backend_compile_duration":
+        _THREAD.compilations = _compilations() + 1
+
+
+jax.monitoring.register_event_duration_secs_listener(_count)
 
 
 def _run(function: Native, tensors: list[Any], double: bool) -> list[Any]:
@@ -68,6 +84,11 @@ class _Trees(Rebinding):
         )
 
 
+@cache
+def _name(dtype: Any) -> str:
+    return dtype.name  # numpy works it out in Python each time
+
+
 def _is_float(item: Any) -> bool:
     return isinstance(item, jax.Array) and dtypes.is_inexact(item.dtype.name)
 
@@ -76,12 +97,12 @@ class Jax(Backend):
     name = "jax"
     lacks = _LACKS
     context = _CONTEXT
-    can = Capabilities(flatten=_flatten, dense=_dense, state=_Trees, run=_run)
+    can = Capabilities(flatten=_flatten, dense=_dense, state=_Trees, run=_run, compilations=_compilations)
     training = Training(checkpoints={"jax.checkpoint": jax.checkpoint})
 
     def tensor(self, array: np.ndarray) -> Any:
         narrow = array.dtype == np.int64 and not _CONTEXT.callers_x64
-        return jax.device_put(array.astype(np.int32) if narrow else array)
+        return put(array.astype(np.int32) if narrow else array)
 
     def array(self, tensor: Any) -> np.ndarray:
         return np.asarray(tensor)
@@ -90,7 +111,7 @@ class Jax(Backend):
         return isinstance(item, jax.Array) and not jnp.issubdtype(item.dtype, jax.dtypes.prng_key)
 
     def dtype(self, tensor: Any) -> str:
-        return tensor.dtype.name
+        return _name(tensor.dtype)
 
     def vjp(self, function: Native, primals: Sequence[Any]) -> Pull:
         _, vjp = jax.vjp(function, *primals)
@@ -116,7 +137,7 @@ class Jax(Backend):
 
 
 def _conjugates(tensors: Sequence[Any]) -> list[Any]:
-    return [jnp.conj(tensor) if jnp.iscomplexobj(tensor) else tensor for tensor in tensors]
+    return [jnp.conj(tensor) if tensor.dtype.kind == "c" else tensor for tensor in tensors]
 
 
 BACKEND = Jax()

@@ -9,6 +9,7 @@ import numpy as np
 from gradaudit.checks import modes, rivals, scope
 from gradaudit.checks.judgement import Judgement
 from gradaudit.checks.oracles import Oracle, Oracles, distance
+from gradaudit.checks.subject import replays
 from gradaudit.checks.subject.program import Misplaced, Program, or_nan
 from gradaudit.checks.subject.reference import Reference, bind_reference, bind_rule
 from gradaudit.model.arguments import Tensor
@@ -69,14 +70,15 @@ def _judge(function: Program, name: str, bound: float | None) -> Judgement:
     reference = bind_reference(call, subject) if call.has_reference and not mode.steps else None
     oracles = Oracles(subject, lambda *how: mode.applied_to(Program.of(call, *how)), reference)
     find_witness = cache(lambda: oracles.witness(mode.reverse))
+    product, value = _product(subject, mode.reverse), or_nan(replays.values(subject), subject.y.size)
 
     def problem_for(oracle: Oracle) -> Problem:
         return Problem(
             subject.x,
             subject.inputs.blocks,
             mode.reverse,
-            _product(subject, mode.reverse),
-            lambda x: subject.y if x is subject.x else or_nan(subject.value, subject.y.size)(x),
+            product,
+            lambda x: subject.y if x is subject.x else value(x),
             *subject.limits,
             round_point=subject.inputs.round,
             round_vector=(subject.outputs if mode.reverse else subject.inputs).round,
@@ -104,13 +106,14 @@ def _judge(function: Program, name: str, bound: float | None) -> Judgement:
 
 
 def _product(subject: Program, reverse: bool) -> Product:
-    elsewhere = or_nan(subject.product, subject.x.size if reverse else subject.outputs.size)
+    anywhere = replays.products(subject, reverse)
+    elsewhere = or_nan(anywhere, subject.x.size if reverse else subject.outputs.size)
 
     def product(x: np.ndarray, vector: np.ndarray) -> np.ndarray:
         if x is not subject.x:
-            return elsewhere(reverse, x, vector)
+            return elsewhere(x, vector)
         try:
-            return subject.product(reverse, x, vector)
+            return anywhere(x, vector)
         except Misplaced:
             raise
         except survivable() as error:
@@ -165,7 +168,7 @@ def _by_reference_gradient(judgement: Judgement, reference: Reference) -> Judgem
     if distance(subject, program.value, program.y) or not rivals.shares_weights(subject, program):
         return judgement
     size = subject.x.size if problem.reverse else subject.y.size
-    product = or_nan(lambda x, vector: program.product(problem.reverse, x, vector), size)
+    product = or_nan(replays.products(program, problem.reverse), size)
     second = Judgement(subject, problem, judge.by_reference(problem, product), "reference gradient")
     # Differences that saw only sums, or a few entries, leave the last word to a comparison of every entry.
     is_better = second.passed and (not judgement.passed or second.outcome.judged > 2 * judgement.outcome.judged)

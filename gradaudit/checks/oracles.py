@@ -1,17 +1,19 @@
 """The choice of oracle: the most precise version of the function that there is."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from gradaudit.checks.subject import replays
 from gradaudit.checks.subject.program import Program, or_nan
 from gradaudit.checks.subject.reference import Reference
 from gradaudit.model import dtypes
 from gradaudit.model.errors import describe, survivable
 from gradaudit.numerics.agreement import Truth, disagreement
 from gradaudit.numerics.differences import Differences, magnitudes
-from gradaudit.numerics.problem import Witness
+from gradaudit.numerics.problem import Product, Witness
 from gradaudit.numerics.ruling.tolerance import SHAKE, largest
 
 # Makes the function under audit, or a derivative of it, in an execution and a precision.
@@ -39,6 +41,7 @@ class Oracles:
     def __init__(self, subject: Program, build: Build, reference: Reference | None) -> None:
         self._subject, self._build, self._reference = subject, build, reference
         self._programs: dict[tuple[str, str], Program | str] = {}  # or why there is none
+        self._cheapest = cache(replays.for_oracle)
         self.refused: dict[str, str] = {}
         self._own = dtypes.real(subject.call.dtype)
         self._magnitudes = np.concatenate([magnitudes(subject.x[block]) for block in subject.inputs.blocks])
@@ -91,12 +94,13 @@ class Oracles:
                 self.refuse(name, program)
             elif program is subject or program.limits.eps > subject.limits.eps:
                 return None
-            elif gap := distance(subject, program.value, program.y):
+            elif gap := distance(subject, self._cheapest(program).value, program.y):
                 self.refuse(name, _off_by(gap))
             else:
                 try:
-                    program.product(reverse, program.x, np.ones(program.outputs.size if reverse else program.x.size))
-                    return Witness(self._product(program, reverse), program.limits.eps)
+                    product = replays.products(program, reverse)
+                    product(program.x, np.ones(program.outputs.size if reverse else program.x.size))
+                    return Witness(self._guarded(product, program, reverse), program.limits.eps)
                 except survivable() as error:
                     self.refuse(name, f"it raised {describe(error)}")
         return None
@@ -131,11 +135,11 @@ class Oracles:
         got = np.where(np.isfinite(want), or_nan(subject.value, subject.y.size)(x), np.nan)
         return disagreement(got, Truth(truth, x, want, subject.limits.eps), subject.call.is_random)
 
-    def _product(self, program: Program, reverse: bool) -> Callable[..., np.ndarray]:
-        def product(x: np.ndarray, vector: np.ndarray) -> np.ndarray:
-            return program.product(reverse, program.x if x is self._subject.x else x, vector)
+    def _guarded(self, product: Product, program: Program, reverse: bool) -> Product:
+        def at_own_point(x: np.ndarray, vector: np.ndarray) -> np.ndarray:
+            return product(program.x if x is self._subject.x else x, vector)
 
-        return or_nan(product, program.x.size if reverse else program.outputs.size)
+        return or_nan(at_own_point, program.x.size if reverse else program.outputs.size)
 
     def _program(self, execution: str, precision: str) -> Program | str:
         """The function in another execution and precision, or why it cannot be had."""
@@ -153,12 +157,12 @@ class Oracles:
         return self._programs[execution, precision]
 
     def _from_program(self, name: str, program: Program) -> Oracle:
-        return self._oracle(name, program.value, program.limits.eps, program)
+        return self._oracle(name, self._cheapest(program).value, program.limits.eps, program)
 
     def _oracle(self, name: str, value: Callable[..., np.ndarray], eps: float, program: Program | None) -> Oracle:
         subject = self._subject
         function = or_nan(value, subject.y.size)
-        y = program.y if program else function(subject.x)
+        y = self._cheapest(program).y if program else function(subject.x)
         differences = Differences(function, subject.x, eps, self._magnitudes, program.limits.tiny if program else 0)
         # An output that overflows in the dtype under test has no derivative there.
         differences.y = np.where(np.isfinite(subject.y), y, np.nan)

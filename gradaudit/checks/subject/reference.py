@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gradaudit.checks.subject import replays
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.layout import Layout, Slot
 from gradaudit.checks.subject.program import Program
@@ -48,7 +49,7 @@ def bind_reference(call: Call, subject: Program, keep_integers: bool = False) ->
         try:
             program = Program.of(call, execution, precision, target=reference, keep_integers=keep_integers)
             shapes = [slot.shape for slot in program.outputs.slots]
-            return Reference(program.value, shapes, program.limits.eps, program)
+            return Reference(replays.for_oracle(program).value, shapes, program.limits.eps, program)
         except survivable() as error:
             errors.append(error)
     raise BrokenDefinition(f"the reference raised {describe(errors[0])}")
