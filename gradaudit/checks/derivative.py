@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from gradaudit.checks import modes, rivals, scope
+from gradaudit.checks import modes, progress, rivals, scope
 from gradaudit.checks.judgement import Judgement
 from gradaudit.checks.oracles import Oracle, Oracles, distance
 from gradaudit.checks.subject import replays
@@ -73,6 +73,7 @@ def _judge(function: Program, name: str, bound: float | None) -> Judgement:
     product, value = _product(subject, mode.reverse), or_nan(replays.values(subject), subject.y.size)
 
     def problem_for(oracle: Oracle) -> Problem:
+        progress.doing(f"judging the {name} derivative")
         return Problem(
             subject.x,
             subject.inputs.blocks,
@@ -99,8 +100,10 @@ def _judge(function: Program, name: str, bound: float | None) -> Judgement:
         judgement = replace(_by_differences(subject, oracles, problem_for), refused=oracles.refused)
         judgement = _by_reference_gradient(judgement, reference) if reference and reference.program else judgement
     if reference and not judgement.outcome.failed:
+        progress.doing("comparing with the reference")
         judgement = replace(judgement, mismatch=rivals.mismatch(judgement, oracles.most_precise(), reference))
     if call.options.baseline is not None and not judgement.mismatch:
+        progress.doing("comparing with the baseline")
         judgement = replace(judgement, rivalry=rivals.against_baseline(judgement, mode))
     return judgement
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradaudit.checks import scope, verdict
+from gradaudit.checks import progress, scope, verdict
 from gradaudit.checks.diagnosis import diagnose
 from gradaudit.checks.judgement import Checked
 from gradaudit.checks.situations import playing
@@ -26,6 +26,7 @@ def examine(call: Call, mode: str, execution: str, bound: float | None, *, expla
             checked = _plain(replace(narrowed, thorough=explain), mode, execution, bound)
             checked.result.warnings[:0] = notices
             if explain and checked.judgement and checked.judgement.outcome.failed and checked.result.verdict == "fail":
+                progress.doing("diagnosing the failure")
                 with _if_memory_lasts(checked.result, "the failure was not diagnosed"):
                     checked.result.diagnosis = diagnose(checked.judgement)
             with _if_memory_lasts(checked.result, "the situations of training were not all tried"):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradaudit.checks import progress
 from gradaudit.checks.subject import replays
 from gradaudit.checks.subject.program import Program, or_nan
 from gradaudit.checks.subject.reference import Reference
@@ -49,6 +50,7 @@ class Oracles:
     def __iter__(self) -> Iterator[Oracle]:
         """From best to worst. The last is the subject itself, which cannot disagree."""
         subject = self._subject
+        progress.doing("finding an oracle")
         yield from self._if_it_runs("eager", "float64")
         yield from self._if_it_fits(self._reference)
         # A compiler has its own kernels and its own random stream.

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradaudit.checks import modes, scope
+from gradaudit.checks import modes, progress, scope
 from gradaudit.checks.derivative import BackwardRaised, judge_derivative
 from gradaudit.checks.judgement import Checked
 from gradaudit.checks.subject.call import Call
@@ -28,6 +28,7 @@ _NOT_REPEATABLE = (
 
 
 def reach(call: Call, mode: str, execution: str, bound: float | None) -> Checked:
+    progress.doing("running the function")
     try:
         subject = Program.of(call, execution, keep_integers=mode == "value")
         _ = subject.y

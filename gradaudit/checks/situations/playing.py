@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradaudit.checks import diagnosis
+from gradaudit.checks import diagnosis, progress
 from gradaudit.checks.judgement import Checked, Judgement
 from gradaudit.checks.situations import memory
 from gradaudit.checks.situations.stage import Finding, Stage
@@ -75,6 +75,7 @@ def _failures(
     for situation in situations:
         if situation.name in moot:
             continue
+        progress.doing(f"trying the situation {situation.name}")
         finding = _worst(situation, stage, tried)
         if finding is None:
             continue

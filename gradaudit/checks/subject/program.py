@@ -9,6 +9,7 @@ import numpy as np
 
 from gradaudit.backends.capabilities import Native
 from gradaudit.backends.context import parse_device
+from gradaudit.checks import progress
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.layout import Layout, Slot
 from gradaudit.model import dtypes
@@ -181,6 +182,7 @@ class Program:
         return [self.backend.tensor(array) for array in layout.unpack(vector)]
 
     def _run(self, kind: str, function: Native, tensors: list[Any]) -> list[Any]:
+        progress.count_call()
         self.call.prepare()
         start = time.perf_counter()
         try:
