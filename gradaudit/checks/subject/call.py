@@ -12,6 +12,7 @@ from gradaudit.backends.capabilities import State, Watched
 from gradaudit.checks.subject.layout import Layout, Slot
 from gradaudit.model import dtypes, trees
 from gradaudit.model.arguments import Args, Tensor
+from gradaudit.model.errors import survivable
 from gradaudit.model.options import Options
 from gradaudit.model.reach import Found, Place
 from gradaudit.model.seeds import SEED_RANGE
@@ -109,7 +110,7 @@ class Call:
 
         try:
             watched = backend.can.watch(function, [c for c, t in zip(constants, call.tensors, strict=True) if t.wrt])
-        except Exception:
+        except survivable():
             return self
         finally:
             self.state.release()

@@ -9,9 +9,11 @@ import numpy as np
 
 from gradaudit.backends.capabilities import Native
 from gradaudit.backends.context import parse_device
+from gradaudit.checks import progress
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.layout import Layout, Slot
 from gradaudit.model import dtypes
+from gradaudit.model.errors import survivable
 
 
 class Malformed(Exception):
@@ -184,6 +186,7 @@ class Program:
         return [self.backend.tensor(array) for array in self.inputs.unpack(x, copy=not self._is_handed_copies)]
 
     def _run(self, kind: str, function: Native, tensors: list[Any]) -> list[Any]:
+        progress.count_call()
         self.call.prepare()
         start = time.perf_counter()
         try:
@@ -223,7 +226,7 @@ def or_nan(function: Callable[..., np.ndarray], size: int) -> Callable[..., np.n
     def guarded(*args: Any) -> np.ndarray:
         try:
             return function(*args)
-        except Exception:
+        except survivable():
             return np.full(size, np.nan)
 
     return guarded
