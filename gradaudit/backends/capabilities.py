@@ -37,6 +37,7 @@ class State:
     weights: Sequence[Weight] = ()
     dtype: str | None = None  # the dtype that the layers compute in
     generators: Sequence[tuple[Any, Any]] = ()  # each with the state that it was found in
+    is_idle = True  # a call exchanges nothing
     is_reread = False  # the backward pass reads the layers themselves, and so must run before they are released
 
     def call(self, run: Callable[[], Any], values: list[Any], dtype: str, under_test: str) -> Any:

@@ -75,7 +75,7 @@ class _Trees(Rebinding):
                 self._trees.append((place, [leaf for _, leaf in named], rebuild))
                 for path, leaf in own:
                     weights.setdefault(id(leaf), Weight((name + path).lstrip("."), leaf, True))
-        self.weights = list(weights.values())
+        self.weights, self.is_idle = list(weights.values()), not self._trees
 
     def exchanges(self, values: list[Any]) -> Iterator[tuple[Place, Any]]:
         new = {id(weight.variable): value for weight, value in zip(self.weights, values, strict=True)}

@@ -55,6 +55,7 @@ class KerasState(State):
         kinds = [layer.compute_dtype for layer in computing if dtypes.is_inexact(layer.compute_dtype)]
         self.dtype = dtypes.coarsest(kinds) if kinds else None
 
+        self.is_idle = not (self.weights or self._layers or self._seeded)
         generators = [*reached, stateful_random_ops.global_generator]
         generators += [value for layer in self._layers for value in vars(layer).values()]
         self.generators = [(g, g.state.numpy()) for g in generators if isinstance(g, tf.random.Generator)]

@@ -94,9 +94,10 @@ class Torch(Backend):
         def pull(cotangents: Sequence[Any]) -> list[Any]:
             # A new forward pass each time, because fused kernels often overwrite what they saved.
             nested = any(primal.requires_grad for primal in primals)
-            leaves = [primal if primal.requires_grad else primal.detach().requires_grad_() for primal in primals]
+            twin = torch.clone if forward_ad._current_level >= 0 else torch.detach  # which would drop a tangent
+            leaves = [primal if primal.requires_grad else twin(primal).requires_grad_() for primal in primals]
             try:
-                found = gradients(function(*leaves), leaves, cotangents, create_graph=nested)
+                found = gradients(function(*leaves), leaves, cotangents, nested=nested)
             except RuntimeError as error:
                 if "use_reentrant=True" not in str(error):
                     raise

@@ -32,6 +32,7 @@ class TorchState(Rebinding):
             self._places.setdefault(id(each.item), []).extend([each.place] if each.place else [])
         self._counters = [each.item for each in first.values() if not _is_inexact(each.item)]
         self.weights = [Weight(f.name, f.item, f.item.requires_grad) for f in first.values() if _is_inexact(f.item)]
+        self.is_idle = not first
         kinds = [names.of_dtype(p.dtype) for _, module in modules for p in module.parameters() if _is_inexact(p)]
         self.dtype = dtypes.coarsest(kinds) if kinds else None
         self.generators = [(g, g.get_state()) for g in reach.distinct(found) if isinstance(g, torch.Generator)]

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import torch
 import torch.utils.deterministic
+from torch.autograd.graph import _engine_run_backward
 from torch.utils.checkpoint import checkpoint
 
 from gradaudit.backends import torch_graph
@@ -32,7 +34,7 @@ def record(function: Native, primals: Sequence[Any], retain: bool, accumulating:
 
     def pull(cotangents: Sequence[Any]) -> list[Any]:
         if not (accumulating or torch_graph.is_reentrant(outputs)):
-            return gradients(outputs, leaves, cotangents, retain_graph=retain)
+            return gradients(outputs, leaves, cotangents, retain)
         for leaf in leaves if accumulating else ():
             leaf.grad = torch.zeros_like(leaf)  # a fused accumulation may count on one being there
         _backward(outputs, leaves, cotangents, retain)
@@ -41,15 +43,20 @@ def record(function: Native, primals: Sequence[Any], retain: bool, accumulating:
     return pull
 
 
-def gradients(outputs: list[Any], leaves: list[Any], cotangents: Sequence[Any], **options: bool) -> list[Any]:
+def gradients(
+    outputs: list[Any], leaves: list[Any], cotangents: Sequence[Any], retain: bool = False, nested: bool = False
+) -> list[Any]:
     used, upstream = _differentiable(outputs, cotangents)
-    found = torch.autograd.grad(used, leaves, upstream, allow_unused=True, **options) if used else [None] * len(leaves)
+    if not used:
+        return [None] * len(leaves)
+    # What autograd.grad calls, without the checks of its arguments, which cost more than a small kernel.
+    found = _engine_run_backward(used, upstream, retain or nested, nested, tuple(leaves), True, accumulate_grad=False)
     return [None if gradient is None else dense(gradient) for gradient in found]
 
 
-def _differentiable(outputs: list[Any], cotangents: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-    pairs = [(y, dy) for y, dy in zip(outputs, cotangents, strict=True) if y.requires_grad]
-    return [y for y, _ in pairs], [dy for _, dy in pairs]
+def _differentiable(outputs: list[Any], cotangents: Sequence[Any]) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    is_used = [y.requires_grad for y in outputs]
+    return tuple(compress(outputs, is_used)), tuple(compress(cotangents, is_used))
 
 
 def _backward(outputs: list[Any], leaves: list[Any], cotangents: Sequence[Any], retain: bool) -> None:
@@ -82,11 +89,11 @@ def _strides(tensor: Any) -> Strides | None:
 
 
 def _lay_out(tensor: Any, strides: Strides, offset: int) -> Any:
-    own = tensor[tuple(slice(None if stride else 1) for stride in strides)]
+    own = tensor if all(strides) else tensor[tuple(slice(None if stride else 1) for stride in strides)]
     reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, strides, strict=True))
     # With room to be read as if it were packed, so that a kernel which does that goes wrong and does not crash.
     memory = tensor.new_zeros(offset + max(reach + 1, tensor.numel()))
-    view = memory.as_strided(own.shape, strides, offset).copy_(own)
+    view = memory.as_strided(own.shape, strides, offset).detach().copy_(own)  # detached, its copy has a cheap gradient
     return view if own.shape == tensor.shape else view.expand(tensor.shape)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gradaudit.checks import progress, scope, verdict
 from gradaudit.checks.diagnosis import diagnose
-from gradaudit.checks.judgement import Checked
+from gradaudit.checks.judgement import Checked, Judgement
 from gradaudit.checks.situations import playing
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Misplaced
@@ -18,8 +18,14 @@ from gradaudit.model.errors import shortage
 from gradaudit.model.result import Diagnosis, Notice, Result
 
 
-def examine(call: Call, mode: str, execution: str, bound: float | None, *, explain: bool = True) -> Checked:
-    """With `explain`, a failure goes on to find out what it can about the fault."""
+def examine(
+    call: Call, mode: str, execution: str, bound: float | None, *, explain: bool = True, keep: bool = False
+) -> Checked:
+    """With `explain`, a failure goes on to find out what it can about the fault.
+
+    Without `keep`, the judgement of a large case loses its evidence, which would double the situations' memory.
+    """
+    may_be_precision = False
     try:
         with np.errstate(all="ignore"):
             narrowed, notices = (call, []) if mode == "value" else scope.narrowed(call)
@@ -29,6 +35,8 @@ def examine(call: Call, mode: str, execution: str, bound: float | None, *, expla
                 progress.doing("diagnosing the failure")
                 with _if_memory_lasts(checked.result, "the failure was not diagnosed"):
                     checked.result.diagnosis = diagnose(checked.judgement)
+            may_be_precision = not _stays_in_float64(checked.judgement)
+            checked = checked if keep else _without_evidence(checked)
             with _if_memory_lasts(checked.result, "the situations of training were not all tried"):
                 checked = playing.in_training(checked) if mode == "reverse" else checked
     except (BrokenDefinition, Misplaced) as error:
@@ -41,7 +49,13 @@ def examine(call: Call, mode: str, execution: str, bound: float | None, *, expla
         call.state.rewind()
     checked.result.warnings = [_accepted(n) if n.name in call.options.allow else n for n in checked.result.warnings]
     checked.result.shapes = {tensor.name: list(tensor.shape) for tensor in call.tensors}
-    if explain and checked.result.diagnosis and bound is None and call.dtype in ("float16", "bfloat16"):
+    if (
+        explain
+        and may_be_precision
+        and checked.result.diagnosis
+        and bound is None
+        and call.dtype in ("float16", "bfloat16")
+    ):
         _try_float32(call, mode, execution, checked.result.diagnosis)
     return checked
 
@@ -52,6 +66,23 @@ def _plain(call: Call, mode: str, execution: str, bound: float | None) -> Checke
     if mode == "reverse" and checked.result.verdict in ("fail", "inconclusive") and playing.needs_steps(judged):
         return verdict.reach(replace(call, stepwise=True), mode, execution, bound)
     return checked
+
+
+def _without_evidence(checked: Checked) -> Checked:
+    if not (judgement := checked.judgement) or not judgement.problem.is_large:
+        return checked
+    return checked._replace(judgement=replace(judgement, outcome=replace(judgement.outcome, accounts=())))
+
+
+def _stays_in_float64(judgement: Judgement | None) -> bool:
+    """Whether a large case's witness has the same wrong entry, so that a whole check in float32 can be saved."""
+    if not (judgement and judgement.problem.is_large and (spot := judgement.outcome.failure)):
+        return False
+    problem, evidence = judgement.problem, spot.evidence
+    if not (problem.is_half and (witness := problem.find_witness())):
+        return False
+    precise = witness.product(problem.x, evidence.vectors[spot.row])[problem.part(evidence.block)][spot.entry]
+    return bool(abs(precise - evidence.theoretical[spot.at]) < spot.error / 2)
 
 
 @contextmanager

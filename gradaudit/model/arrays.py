@@ -10,6 +10,7 @@ import numpy as np
 
 LONG = 2**16  # numbers; below this, memory does not matter and numpy's cost for each call does
 _PIECE = 2**13  # which stays in the cache
+_NARROW = np.dtype(np.float32)
 
 Array = np.ndarray
 
@@ -73,4 +74,4 @@ def compact(values: Array) -> Array:
 
 
 def _wide(array: Any) -> Any:
-    return array.astype(float) if getattr(array, "dtype", None) == np.float32 else array
+    return array.astype(float) if getattr(array, "dtype", None) is _NARROW else array

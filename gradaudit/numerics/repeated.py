@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gradaudit.model.arrays import pieces
 from gradaudit.numerics.evidence import Ruling, Spot
 from gradaudit.numerics.ladder import Array, Estimate
 from gradaudit.numerics.problem import Problem, Product, Witness
@@ -24,9 +25,11 @@ def departure(
     """An entry that rounding cannot explain. `usual` is a gradient whose size stands in for one that cancels."""
     for block in blocks:
         where = problem.blocks[block]
-        if np.array_equal(got.here[where], want.here[where]):
+        if (got.here[where] == want.here[where]).all():
             continue
         least = float(tolerance.largest(usual[where]))
+        if _is_rounding(problem, got.here[where], want.here[where], min(least, float(tolerance.largest(vector)))):
+            continue
         ruling = _ruling(problem, vector, got, want, block, least)
         if not (at := ruling.failure):
             continue
@@ -35,6 +38,13 @@ def departure(
         if not is_small or _ruling(problem, vector, want, got, block, least).failure:
             return Spot(ruling, *at)
     return None
+
+
+def _is_rounding(problem: Problem, got: Array, want: Array, terms: float) -> bool:
+    """Whether each entry is within both of its tolerances for certain, as it is when only a sum's order has changed."""
+    most, floor = tolerance.ROUNDINGS * problem.eps, 0 if problem.is_half else terms
+    is_close = ((abs(a - b) <= most * np.maximum(abs(b), floor)).all() for a, b in pieces(got, want))
+    return problem.bound is None and all(is_close)
 
 
 def _ruling(problem: Problem, vector: Array, got: Side, want: Side, block: int, least: float) -> Ruling:

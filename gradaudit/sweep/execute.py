@@ -33,10 +33,11 @@ def prepare(case: Case, seat: int) -> Case:
 
 
 def run(case: Case, op: Op | None = None) -> Result:
-    return examine(case, op).result
+    return examine(case, op, keep=False).result
 
 
-def examine(case: Case, op: Op | None = None) -> Checked:
+def examine(case: Case, op: Op | None = None, *, keep: bool = True) -> Checked:
+    """With `keep`, all the evidence is there afterwards."""
     start = time.perf_counter()
     op = op or loading.find(case.source)
     try:
@@ -45,7 +46,7 @@ def examine(case: Case, op: Op | None = None) -> Checked:
         return _broken_sampler(case, error)
     for pins in choices:
         # Not every size can grow alone: a filter must fit its image.
-        checked, _ = attempt(op, case, pins)
+        checked, _ = attempt(op, case, pins, keep=keep)
         if checked.result.verdict != "error":
             break
     checked.result.seconds = time.perf_counter() - start
@@ -53,9 +54,9 @@ def examine(case: Case, op: Op | None = None) -> Checked:
 
 
 def attempt(
-    op: Op, case: Case, pins: Mapping[str, Any], wishes: Mapping[str, Any] | None = None, *, explain: bool = True
+    op: Op, case: Case, pins: Mapping[str, Any], wishes: Mapping[str, Any] | None = None, **how: bool
 ) -> tuple[Checked, Ledger | None]:
-    """The case with the given draws, and the record of them."""
+    """The case with the given draws, and the record of them. `how` is for `entry.examine`."""
     backend, sample = backends.load(case.backend), None
     try:
         with backend.context.session(case.device, case.tf32):
@@ -64,7 +65,7 @@ def attempt(
                 sample = sampling.sample(op.sampler, case, pins, wishes)
             except Exception as error:
                 return _broken_sampler(case, error), None
-            checked = _checked(backend, op, case, pins, sample, explain)
+            checked = _checked(backend, op, case, pins, sample, how)
     except DeviceLost as lost:
         checked = Checked(Result(verdict="crash", reason=str(lost)).label(case))
     if sample is None:
@@ -76,13 +77,13 @@ def attempt(
 
 
 def _checked(
-    backend: Backend, op: Op, case: Case, pins: Mapping[str, Any], sample: sampling.Sample, explain: bool
+    backend: Backend, op: Op, case: Case, pins: Mapping[str, Any], sample: sampling.Sample, how: dict[str, bool]
 ) -> Checked:
     try:
         if case.mode == "rejects":
             return Checked(_rejects(backend, op, case, pins))
         call = bind(backend, op, case, sample)
-        checked = entry.examine(call, case.mode, case.execution, case.tolerance, explain=explain)
+        checked = entry.examine(call, case.mode, case.execution, case.tolerance, **how)
         half_only.reconsider(checked.result, call)
         return checked
     except Exception as error:

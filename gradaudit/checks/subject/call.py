@@ -167,22 +167,24 @@ class Call:
 
     def invoke(self, target: Callable[..., Any], values: list[Any], precision: str | None) -> Any:
         positional, keywords = self.place(values)
+        if self.state.is_idle:
+            return target(*positional, **keywords)
         weights = [values[position] for position in self.weight_positions]
         return self.state.call(lambda: target(*positional, **keywords), weights, precision or self.dtype, self.dtype)
 
     def results(self, target: Callable[..., Any], values: list[Any], precision: str | None) -> list[tuple[str, Any]]:
         """Each output with its name."""
         backend, returned = self.backend, self.invoke(target, values, precision)
-        if backend.is_tensor(returned):
-            tensors = [("y", backend.can.dense(returned))]
-        else:
-            named = backend.flatten(returned)[0]
-            tensors = [(f"y{path}", backend.can.dense(leaf)) for path, leaf in named if not trees.is_remark(leaf)]
+        if backend.is_tensor(returned) and backend.dtype(returned := backend.can.dense(returned)) != "string":
+            return [("y", returned)]
+        named = backend.flatten(returned)[0]
+        tensors = [(f"y{path}", backend.can.dense(leaf)) for path, leaf in named if not trees.is_remark(leaf)]
         return [(name, tensor) for name, tensor in tensors if backend.dtype(tensor) != "string"]
 
     def prepare(self) -> None:
         """Before every call, so that all of them draw the same random numbers."""
-        self.state.rewind()
+        if self.state.generators:
+            self.state.rewind()
         if self.pinned:
             self.backend.context.pin(self.seed % SEED_RANGE)
 

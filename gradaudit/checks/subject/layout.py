@@ -73,17 +73,22 @@ class Layout:
         self.size = edges[-1]
         self.shapes = [slot.shape for slot in slots]
         self._parts = list(zip(self.slots, self.blocks, strict=True))
+        self._only = slots[0] if len(slots) == 1 and slots[0].is_plain else None  # the commonest case has a short cut
         is_narrow = all(slot.is_plain and slot.dtype in _WITHIN_FLOAT32 for slot in slots)
         self._compact = np.float32 if self.size >= LONG and is_narrow else np.float64
 
     def pack(self, arrays: Sequence[np.ndarray], compact: bool = False) -> np.ndarray:
         """A new vector. A `compact` one is in float32 if it is long, and the slots' dtypes lose nothing by that."""
+        if self._only and len(arrays) == 1:
+            return np.array(arrays[0], self._compact if compact else float, order="C").reshape(self.size)
         vector = np.empty(self.size, self._compact if compact else float)
         for (slot, block), array in zip(self._parts, arrays, strict=True):
             vector[block] = slot.flat(array)
         return vector
 
     def unpack(self, vector: np.ndarray, copy: bool = True) -> list[np.ndarray]:
+        if only := self._only:
+            return [vector.reshape(only.shape).astype(only.kind, copy=copy)]
         return [slot.array(vector[block], copy) for slot, block in self._parts]
 
     def round(self, vector: np.ndarray, compact: bool = False) -> np.ndarray:

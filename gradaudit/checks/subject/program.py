@@ -66,12 +66,12 @@ class Program:
         function = target or call.target
         if execution != "eager":
             function = backend.can.traceable(function, execution)
-        constants = call.constants(precision)
+        constants, positions = call.constants(precision), range(len(call.tensors))
         names: list[str] = []
         kinds: dict[str, str] = {}
 
         def native(*inputs: Any) -> list[Any]:
-            values = [call.handed(*pair) for pair in enumerate(call.merge(constants, inputs))]
+            values = list(map(call.handed, positions, call.merge(constants, inputs)))
             kept = {}
             for name, leaf in call.results(function, values, precision):
                 if name not in call.left_out:
@@ -192,7 +192,8 @@ class Program:
         try:
             results = self.backend.can.run(function, tensors, self._double)
         finally:
-            self.call.state.release()
+            if not self.call.state.is_idle:
+                self.call.state.release()
         arrays = [None if result is None else self.backend.array(result) for result in results]
         if self.under_test:
             self.seconds[kind] = min(time.perf_counter() - start, self.seconds.get(kind, np.inf))
