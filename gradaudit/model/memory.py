@@ -10,6 +10,7 @@ _SIGNS = re.compile(
 _AMOUNT = re.compile(r"(?i:allocat\w+)(?: request for)? (\d[\d.]*) ?(bytes|[KMGTPE]iB)")
 _TENSOR = re.compile(r"tensor with shape ?\[([\d, ]*)\] and type (\w+)")  # TensorFlow gives no amount
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
+_RAN_OUT = "memory ran out"
 
 
 def ran_out(error: BaseException) -> bool:
@@ -20,10 +21,15 @@ def refusal(error: BaseException) -> str:
     """That memory ran out, with the size of what was refused if the error gives it."""
     text = " ".join(map(str, _with_causes(error)))
     if found := _AMOUNT.search(text):
-        return f"memory ran out when {_amount(float(found[1]) * 1024 ** _UNITS.index(found[2]))} more was needed"
+        return f"{_RAN_OUT} when {_amount(float(found[1]) * 1024 ** _UNITS.index(found[2]))} more was needed"
     if found := _TENSOR.search(text):
-        return f"memory ran out for a {found[2]} tensor of shape [{', '.join(re.findall('[0-9]+', found[1]))}]"
-    return "memory ran out"
+        return f"{_RAN_OUT} for a {found[2]} tensor of shape [{', '.join(re.findall('[0-9]+', found[1]))}]"
+    return _RAN_OUT
+
+
+def is_told_in(reason: str) -> bool:
+    """Whether the reason of an `error` is a lack of memory, which says nothing against the op."""
+    return _RAN_OUT in reason
 
 
 def _amount(size: float) -> str:

@@ -3,13 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from gradaudit.model import memory
 from gradaudit.model.faults import Key, keys_of
 from gradaudit.model.result import FINDINGS, Result, is_derivative
 from gradaudit.reports import summary
 
 _NAMED_INPUTS = 3
 # In the order in which they are shown. An op stands under the first that is true of it.
-STANDINGS = ("Wrong", "Broken", "Known to be wrong", "No gradient checked", "Verified")
+STANDINGS = ("Wrong", "Broken", "Out of memory", "Known to be wrong", "No gradient checked", "Verified")
 
 
 @dataclass
@@ -63,7 +64,7 @@ def _standing(result: Result) -> str:
     if result.verdict in FINDINGS:
         return "Known to be wrong" if result.known else "Wrong"
     if result.verdict == "error":
-        return "Broken"
+        return "Out of memory" if memory.is_told_in(result.reason) else "Broken"
     return "Verified" if result.verdict == "pass" and is_derivative(result.mode) else "No gradient checked"
 
 
