@@ -13,7 +13,7 @@ from gradaudit import backends
 from gradaudit.backends import placement
 from gradaudit.backends.base import Backend
 from gradaudit.backends.context import DeviceLost
-from gradaudit.checks import entry, matrices
+from gradaudit.checks import entry, matrices, progress
 from gradaudit.checks.subject.call import Call
 from gradaudit.model import dtypes, names, reach, trees
 from gradaudit.model.arguments import Args, Tensor
@@ -83,10 +83,10 @@ def check(
     options = Options.of(outputs, rtol, loading.resolve(baseline), within, allow, method, cotangent)
     seed = int(seed) if isinstance(seed, Integral) else seed
     declared: dict[str, Any] = {"seed": seed, "reference": reference, "rule": gradient, "options": options}
-    is_placed = device is None
+    is_placed, name = device is None, getattr(fn, "__name__", type(fn).__name__)
     framework, dtype, device = _setting(fn, inputs, dtype, backend, device)
     try:
-        with framework.context.session(device, bool(tf32)):
+        with framework.context.session(device, bool(tf32)), progress.shown(str(name)):
             arguments = _arguments(framework, fn, inputs, dtype, is_placed and device != "cpu")
             try:
                 call = Call.bind(framework, fn, arguments, dtype, device=device, tf32=bool(tf32), **declared)
@@ -99,7 +99,9 @@ def check(
                 result = Result(verdict="error", reason=describe(error))
     except DeviceLost as lost:
         result = Result(verdict="crash", reason=str(lost))
-    result.op, result.backend, result.dtype = getattr(fn, "__name__", type(fn).__name__), framework.name, dtype or ""
+    except MemoryError as error:  # for our own copy of the inputs
+        result = Result(verdict="error", reason=describe(error))
+    result.op, result.backend, result.dtype = name, framework.name, dtype or ""
     result.mode, result.execution, result.device, result.seed = mode, execution, device, seed
     result.id = f"{result.op}/{result.dtype}/{mode}/{execution}/{seed}"
     result.seconds = time.perf_counter() - start

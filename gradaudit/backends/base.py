@@ -13,8 +13,6 @@ from gradaudit.backends.training import Pull, Training
 from gradaudit.model import trees
 from gradaudit.model.arguments import Tensor
 
-_OUT_OF_MEMORY = re.compile(r"(?i)out of memory|can't allocate memory|\bOOM\b|RESOURCE_EXHAUSTED")
-
 
 class Backend(ABC):
     name: str
@@ -65,9 +63,6 @@ class Backend(ABC):
         if re.search("not supported between instances|item assignment", str(error)):  # Python's words for a bug
             return False
         return isinstance(error, NotImplementedError) or bool(self.lacks.search(str(error)))
-
-    def is_out_of_memory(self, error: Exception) -> bool:
-        return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 def any_of(*patterns: str) -> re.Pattern[str]:

@@ -24,7 +24,7 @@ def watch(function: Native, tensors: list[Any]) -> Watched:
         undo.callback(setattr, FunctionCtx, "mark_non_differentiable", mark)
         FunctionCtx.mark_non_differentiable = lambda ctx, *marked: (watcher.declare(marked), mark(ctx, *marked))[1]
         outputs = function(*leaves)
-    strays = [tensor for tensor in leaves_behind(outputs, start) if not any(tensor is leaf for leaf in leaves)]
+    strays = other_leaves(outputs, leaves, start)
     strays += [y for y in outputs if y.requires_grad and y.is_leaf]
     constants = [i for i, y in enumerate(outputs) if id(y) in watcher.declared and not y.requires_grad]
     return Watched(strays, constants, watcher.autocast)
@@ -45,8 +45,11 @@ def is_hand_written(outputs: Iterable[Any]) -> bool:
     return any(isinstance(node, FunctionCtx) or "CppNode" in node.name() for node in _nodes(outputs))
 
 
-def leaves_behind(outputs: Iterable[Any], start: int = 0) -> list[Any]:
-    return [node.variable for node in _nodes(outputs, start) if hasattr(node, "variable")]
+def other_leaves(outputs: Iterable[Any], leaves: Iterable[Any], start: int = 0) -> list[Any]:
+    """The leaves behind some outputs, apart from the given ones."""
+    known = set(map(id, leaves))
+    found = [node.variable for node in _nodes(outputs, start) if hasattr(node, "variable")]
+    return [leaf for leaf in found if id(leaf) not in known]
 
 
 def _nodes(tensors: Iterable[Any], start: int = 0) -> Iterator[Any]:
@@ -58,7 +61,8 @@ def _nodes(tensors: Iterable[Any], start: int = 0) -> Iterator[Any]:
             seen.add(node)
             if not start or node._sequence_nr() >= start:
                 yield node
-                waiting += [following for following, _ in node.next_functions]
+                for following, _ in node.next_functions:
+                    waiting.append(following)
 
 
 class _Watcher(TorchFunctionMode):

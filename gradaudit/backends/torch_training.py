@@ -62,7 +62,7 @@ def _differentiable(outputs: list[Any], cotangents: Sequence[Any]) -> tuple[tupl
 def _backward(outputs: list[Any], leaves: list[Any], cotangents: Sequence[Any], retain: bool) -> None:
     """`backward`, which leaves any tensor of the caller's own that the graph leads to as it was."""
     used, upstream = _differentiable(outputs, cotangents)
-    strays = [tensor for tensor in torch_graph.leaves_behind(used) if not any(tensor is leaf for leaf in leaves)]
+    strays = torch_graph.other_leaves(used, leaves)
     with ExitStack() as undo:
         for stray in strays:
             undo.callback(setattr, stray, "grad", stray.grad)

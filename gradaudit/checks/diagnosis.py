@@ -34,7 +34,7 @@ _SIZE_FACTORS = (
     (0.5, ": the square root of {}", "a scale of 1/sqrt(n) left out"),
     (-0.5, ": one over the square root of {}", "a scale of 1/sqrt(n) applied twice"),
 )
-_APPROXIMATE = 0.05  # a relative error below this may be a solver's
+_APPROXIMATE, _SLIGHT = 0.05, 0.2  # a solver's error stays below these shares of the norm, and of the largest entry
 _BY_DESIGN = "; if it is approximate by design, as behind a solver, allow that with rtol="
 _CONSTANT = "; if it is meant to be a constant, name the other inputs with wrt=, or draw it with wrt=False"
 
@@ -63,7 +63,8 @@ def _of_first(judgement: Judgement, is_pictured: bool) -> Diagnosis:
     ruling, tiles = _fullest(judgement, failure, slot, is_pictured)
     found = list(_patterns(judgement, failure, _comparison(judgement, ruling, slot), slot))
     error = accuracy.relative_error(judgement.problem, account)
-    if error and error < _APPROXIMATE and not found:
+    is_slight = failure.error < _SLIGHT * failure.evidence.scale[failure.row, 0]  # one lost entry is no approximation
+    if error and error < _APPROXIMATE and is_slight and not found:
         found.append(("approximate", f"the gradient of {slot.name} is off by {error:.1e} of its norm{_BY_DESIGN}"))
     shown = picture(judgement, failure, ruling, tiles) if is_pictured else Diagnosis()
     return replace(shown, patterns=[name for name, _ in found], hints=[hint for _, hint in found])

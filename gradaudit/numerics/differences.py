@@ -179,7 +179,7 @@ class Differences:
 
     def _summed_up(self, direction: Direction, steps: Array, reach: float) -> Estimate:
         """The quick estimate in half the memory: each change is added in as it comes."""
-        shares = np.vstack(ladder.combine(*np.eye(2 * WINDOW).reshape(2, WINDOW, -1), steps)).T
+        shares = np.vstack(ladder.combine(np.eye(WINDOW, 2 * WINDOW), np.eye(WINDOW, 2 * WINDOW, WINDOW), steps)).T
         sums = value, bar, gap = [np.zeros(self.y.size) for _ in range(3)]
         for move, factors in zip(np.append(steps, -steps), shares, strict=True):
             values = self.beside(direction, move)
@@ -227,9 +227,9 @@ class Differences:
 
     def _weighted(self, values: Array, weights: Array) -> float:
         """The change in a weighted sum of the outputs."""
-        if math.isfinite(change := total(lambda new, old, w: ((new - old) * w).sum(), values, self.y, weights)):
+        if math.isfinite(change := total(lambda new, old, w: (new - old) @ w, values, self.y, weights)):
             return change
-        return sum(((new - old) * w).sum() for new, old, w in self._used(weights, values, self.y))
+        return sum((new - old) @ w for new, old, w in self._used(weights, values, self.y))
 
     def _used(self, weights: Array, *arrays: Array) -> Iterator[tuple[Array, ...]]:
         """Pieces without the outputs that have no weight, since those may be NaN."""

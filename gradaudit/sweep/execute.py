@@ -11,6 +11,7 @@ from gradaudit.backends.context import DeviceLost
 from gradaudit.checks import entry, rejects
 from gradaudit.checks.judgement import Checked
 from gradaudit.checks.subject.call import Call
+from gradaudit.model import memory
 from gradaudit.model.case import OPTIONS, Case
 from gradaudit.model.errors import describe
 from gradaudit.model.options import Options
@@ -47,7 +48,7 @@ def examine(case: Case, op: Op | None = None, *, keep: bool = True) -> Checked:
     for pins in choices:
         # Not every size can grow alone: a filter must fit its image.
         checked, _ = attempt(op, case, pins, keep=keep)
-        if checked.result.verdict != "error":
+        if checked.result.verdict != "error" or memory.is_told_in(checked.result.reason):
             break
     checked.result.seconds = time.perf_counter() - start
     return checked

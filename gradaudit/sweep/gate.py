@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from gradaudit.model import memory
 from gradaudit.model.result import FINDINGS, Result, Run, is_derivative
 
 
@@ -54,9 +55,10 @@ def _found(results: Sequence[Result], strict: bool) -> Decision:
     unexplained = [result for result in results if not result.known]
     if any(result.verdict in FINDINGS or (strict and result.verdict != "pass") for result in unexplained):
         return Decision(1)
-    if broken := [result.op for result in results if result.verdict == "error"]:
+    errors = [result for result in results if result.verdict == "error"]
+    if broken := [result.op for result in errors if not memory.is_told_in(result.reason)]:
         return Decision(2, f"the definition or the forward call of '{broken[0]}' is broken")
-    return Decision(0)
+    return Decision(2, f"memory ran out for '{errors[0].op}'") if errors else Decision(0)
 
 
 def _is_judged(results: Sequence[Result]) -> bool:

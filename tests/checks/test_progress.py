@@ -46,7 +46,7 @@ def terminal(monkeypatch):
 
 
 def checked(fn, stream):
-    with redirect_stderr(stream), progress.shown(fn.__name__):
+    with redirect_stderr(stream):
         return check(fn, X)
 
 

@@ -8,6 +8,7 @@ from gradaudit.numerics.problem import Problem
 
 _STEPS = 4.0 ** np.arange(-2, 6)  # times the input, up to where a linear op's small weights outgrow its other terms
 _CLOSE = 1 / 4  # of the error
+_ABSENT = 1 / 64  # of the error: values that follow the oracle this closely do not have it
 
 
 def is_shared(problem: Problem, evidence: Evidence, row: int, columns: Array) -> bool:
@@ -33,4 +34,6 @@ def is_shared(problem: Problem, evidence: Evidence, row: int, columns: Array) ->
         if agrees and agreed:  # noise does not, at two lengths in a row
             return True
         agreed = agrees
+        if problem.is_large and abs(gap) + blur < _ABSENT * expected:
+            break
     return False
