@@ -60,7 +60,9 @@ def _screened(oracle: Differences, where: slice, theoretical: Array, eps: float)
         return None
     step = 2.0 ** math.floor(math.log2(oracle.eps ** (1 / 3) * 2 if is_central else 2 * oracle.eps**0.5))
     indices = np.arange(where.start, where.stop)
-    direction = Direction(where, oracle.magnitudes[where] * np.cos(indices + 0.5))
+    # Irregular, so that errors do not cancel, and never short, since the shortest step sets the bars of all.
+    wave = np.cos(indices + 0.5)
+    direction = Direction(where, oracle.magnitudes[where] * (wave + np.sign(wave)) / 2)
     # Rounding inside the function would make it look flat at so fine a step, and a kink would make the bar wide.
     fine, coarse = oracle.rise(direction, step) / (2 * step), oracle.quick(direction)
     allowed = _SCREEN_STEPS * step ** (1 + is_central) * (abs(coarse.value) + abs(oracle.y)).max(initial=0)
