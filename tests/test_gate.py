@@ -21,3 +21,9 @@ from gradaudit.sweep import gate
 )
 def test_exit_codes(verdicts, strict, code):
     assert gate.decide([Result(verdict=verdict) for verdict in verdicts.split()], strict=strict).code == code
+
+
+def test_a_lack_of_memory_is_not_called_a_broken_op():
+    starved = Result(op="big", verdict="error", reason="memory ran out when 1 EiB more was needed")
+    assert gate.decide([starved]) == (2, "memory ran out for 'big'")
+    assert "'typo' is broken" in gate.decide([starved, Result(op="typo", verdict="error", reason="NameError")])[1]

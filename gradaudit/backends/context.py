@@ -1,7 +1,6 @@
 """A framework's devices, seeds and global switches."""
 
 import random
-import re
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from gradaudit.model.errors import UsageError
+from gradaudit.model.memory import ran_out
 
 # Seeds, switches and a module's weights belong to the whole process, so its threads take turns.
 _TURN = threading.RLock()
-_OUT_OF_ROOM = re.compile(r"(?i)out.of.memory|\bOOM\b|resource.?exhausted")
 
 
 class DeviceLost(RuntimeError):
@@ -119,8 +118,7 @@ class Context:
         try:
             self._touch(device)
         except Exception as error:
-            text = f"{type(error).__name__}: {str(error).strip()}"
-            return None if _OUT_OF_ROOM.search(text) else text.splitlines()[0]
+            return None if ran_out(error) else f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]
         return None
 
     def _raise_if_lost(self, device: str) -> None:

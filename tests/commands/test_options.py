@@ -5,6 +5,7 @@ import html
 import json
 import shlex
 
+import numpy as np
 import pytest
 
 pytest.importorskip("torch")
@@ -53,12 +54,14 @@ def test_definitions_and_toml_take_the_options(cli):
     table = '[ops.{}]\ntarget = "kernels:{}"\ninputs.x = {{ shape = [40], range = [0.1, 0.5] }}\n{}\n'
     tables = [
         ("toml_named", "with_statistic", 'outputs = ["out"]'),
-        ("toml_loose", "solver", "rtol = 1e-3"),
+        ("toml_loose", "solver", 'rtol = 1e-3\nmethod = "probe"'),
         ("toml_outdone", "sloppy", 'baseline = "torch:tanh"'),
         ("toml_within", "sloppy", 'baseline = "torch:tanh"\nwithin = 100'),
     ]
     cli.write("ops.toml", "".join(table.format(*each) for each in tables))
-    assert outcome(cli.results("run", "defined.py", "ops.toml", *QUICK, "--mode", "reverse", code=1)) == {
+    results = cli.results("run", "defined.py", "ops.toml", *QUICK, "--mode", "reverse", code=1)
+    assert [result["op"] for result in results if result["method"] == "probe"] == ["toml_loose"]
+    assert outcome(results) == {
         **dict.fromkeys(["named", "loose", "alone", "toml_named", "toml_loose", "toml_within"], "pass"),
         **dict.fromkeys(["detached", "exact", "outdone", "toml_outdone"], "fail"),
     }
@@ -67,10 +70,10 @@ def test_definitions_and_toml_take_the_options(cli):
 def test_flags_take_the_options_and_a_replay_keeps_them(cli):
     cli.write("kernels.py", KERNELS)
     cli("run", "kernels:with_statistic", "--shape", 4, *QUICK, "--outputs", " out", code=0)
-    flags = ["--rtol", "1e-3", "--outputs", 0, "--baseline", "torch:sin", "--within", 3]
+    flags = ["--rtol", "1e-3", "--outputs", 0, "--baseline", "torch:sin", "--within", 3, "--method", "PROBE"]
     screen = cli("run", "kernels:solver", "--shape", 4, *QUICK, *flags, "--out", "r.json", code=1).stdout
     (first,) = cli.read("r.json")["results"]
-    assert "more than 3 times the baseline's" in first["reason"]
+    assert "more than 3 times the baseline's" in first["reason"] and first["method"] == "probe"
     line = next(line for line in screen.splitlines() if "gradaudit replay" in line)
     for words in (shlex.split(line)[1:], ["replay", "r.json"]):
         (again,) = cli.results(*words, code=1)
@@ -83,11 +86,22 @@ def test_flags_take_the_options_and_a_replay_keeps_them(cli):
         (["--rtol", "1"], "rtol must be at least 0 and below 1"),
         (["--rtol", "nan"], "rtol must be at least 0 and below 1"),
         (["--within", "0"], "within must be a positive number"),
+        (["--method", "fast"], "unknown method 'fast'"),
         (["--outputs", ","], "outputs takes the positions or names"),
     ],
 )
 def test_an_option_that_makes_no_sense_is_refused(cli, flags, words):
     assert words in cli.refusal("run", "torch.softmax", *flags)
+
+
+def test_a_large_saved_case_has_whole_rows_in_double_precision(cli):
+    cli.write("kernels.py", KERNELS)
+    cli("replay", "kernels:solver", "--shape", "70,1000", "--dtype", "float32", "--save", "case.npz", code=1)
+    with np.load(cli.folder / "case.npz") as saved:
+        assert {saved[key].dtype.name for key in saved} == {"float64", "bool"}
+        assert {saved[f"{key}/x"].shape[1] for key in ("theoretical", "numerical", "judged", "seeds")} == {70_000}
+        slopes = np.cos(saved["input/x"].ravel()) + 1e-4
+        np.testing.assert_allclose(saved["theoretical/x"], saved["seeds/x"] * slopes, atol=1e-6)
 
 
 def test_an_unknown_output_or_baseline_is_named(cli):
