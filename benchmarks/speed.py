@@ -91,11 +91,13 @@ def main(name: str) -> None:
             medians.append(statistics.median(times))
         return statistics.geometric_mean(medians)
 
-    def verdict(fn: Callable[..., Any], xs: list[np.ndarray]) -> None:
-        gradaudit.assert_gradients(fn, *xs, backend=name)
+    def verdict(method: str | None) -> Tool:
+        return lambda fn, xs: gradaudit.assert_gradients(fn, *xs, backend=name, method=method)
 
     for size in SHAPES:
-        ours = {"check": seconds(verdict, size, 7)}
+        ours = {"check": seconds(verdict(None), size, 7)}
+        if size == min(SHAPES):  # a larger case is probed anyway
+            ours["check by probe"] = seconds(verdict("probe"), size, 7)
         if name == "tensorflow":
             ours["compute_gradient"] = seconds(gradaudit.compute_gradient, size, 3)
         for peer, tool in peers.items():
