@@ -89,9 +89,9 @@ def test_pytest_and_compute_gradient_say_the_same(tf):
 
 
 def test_inputs_that_our_own_code_cannot_hold_are_an_error(tf):
-    view = np.broadcast_to(np.float32(1), [HUGE])  # it takes no memory until it is copied
+    view = np.broadcast_to(np.float32(1), [HUGE])  # it takes no memory until it is copied to float64
     [result] = audit(gradaudit.op(tf.sin)(lambda d: Args(view)), "float32", cases=1)
-    assert result.verdict == "error" and result.reason.startswith("memory ran out when 1 EiB more was needed")
+    assert result.verdict == "error" and result.reason.startswith("memory ran out when 2 EiB more was needed")
 
 
 def test_a_sweep_gives_an_error_for_a_sampler_and_for_an_invalid_input(tf):

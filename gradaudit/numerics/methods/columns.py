@@ -68,9 +68,13 @@ def _screened(oracle: Differences, where: slice, theoretical: Array, eps: float)
     allowed = _SCREEN_STEPS * step ** (1 + is_central) * (abs(coarse.value) + abs(oracle.y)).max(initial=0)
     if not (abs(fine - coarse.value) + coarse.bar <= allowed).all():
         return None
-    if is_central:
-        # Two calls lose digits that six keep. Those are tested here, for all columns at once.
-        allowed = ROUNDINGS * eps * abs(theoretical) @ abs(direction.values) + MARGIN * coarse.bar
-        if not (abs(theoretical @ direction.values - coarse.value) <= allowed).all():
-            return None
-    return oracle.plain_columns(indices, step, is_central)
+    if not is_central:
+        return oracle.plain_columns(indices, step, is_central)
+    # Two calls lose digits that six keep. Those are tested here, for all columns at once.
+    allowed = ROUNDINGS * eps * abs(theoretical) @ abs(direction.values) + MARGIN * coarse.bar
+    if not (abs(theoretical @ direction.values - coarse.value) <= allowed).all():
+        return None
+    # One column keeps them too, so that the resolution in the result is the one that this test has.
+    found, steepest = oracle.plain_columns(indices, step, is_central), [abs(theoretical).max(0, initial=0).argmax()]
+    found.value[:, steepest], found.bar[:, steepest] = oracle.columns(indices[steepest])
+    return found
