@@ -68,6 +68,8 @@ class Capabilities:
     state: Callable[[list[Found], Sequence[Any], WarmUp], State] = lambda roots, strays, warm_up: State()
     # Make a call, and ask autodiff about it.
     watch: Callable[[Native, list[Any]], Watched] | None = None
+    # `vjp` from a single forward pass where that is safe, in a framework whose `vjp` makes one for each cotangent.
+    kept_vjp: Callable[[Native, list[Any]], Callable[[Sequence[Any]], list[Any]] | None] = lambda function, xs: None
     # The target, as the framework would prepare it for a compiled execution.
     traceable: Callable[[Callable[..., Any], str], Callable[..., Any]] = lambda target, execution: target
     # Make a call. `double` says whether any of its tensors is in double precision.

@@ -1,7 +1,7 @@
 """PyTorch."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import ml_dtypes
@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 from gradaudit.backends.base import Backend, any_of
 from gradaudit.backends.capabilities import Capabilities, Native
 from gradaudit.backends.torch_context import CONTEXT, TorchContext
-from gradaudit.backends.torch_graph import is_once_differentiable, watch
+from gradaudit.backends.torch_graph import is_hand_written, is_once_differentiable, watch
 from gradaudit.backends.torch_state import TorchState
 from gradaudit.backends.torch_training import TRAINING, dense, gradients, record
 from gradaudit.backends.training import Pull
@@ -36,6 +36,13 @@ def _name_of(dtype: Any) -> str:
 
 def _is_variable(item: Any) -> bool:
     return isinstance(item, torch.nn.Parameter)
+
+
+def _kept_vjp(function: Native, primals: list[Any]) -> Pull | None:
+    """PyTorch's own backward passes only read what they saved."""
+    leaves = [primal.detach().requires_grad_() for primal in primals]
+    outputs = function(*leaves)
+    return None if is_hand_written(outputs) else partial(gradients, outputs, leaves, retain=True)
 
 
 def _traceable(target: Callable[..., Any], execution: str) -> Callable[..., Any]:
@@ -68,6 +75,7 @@ class Torch(Backend):
         wants_gradient=lambda tensor: tensor.requires_grad,
         state=TorchState,
         watch=watch,
+        kept_vjp=_kept_vjp,
         traceable=_traceable,
     )
     training = TRAINING

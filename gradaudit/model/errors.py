@@ -5,6 +5,7 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
 
 from gradaudit.model import memory
@@ -82,6 +83,7 @@ def is_users(filename: str) -> bool:
     return Path(filename).is_file() and "site-packages" not in Path(filename).parts and is_hand_written(filename)
 
 
+@cache
 def is_hand_written(filename: str) -> bool:
     """Whether code is the user's or an installed package's, and not a framework's, Python's or our own."""
     path = Path(filename)

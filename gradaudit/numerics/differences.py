@@ -20,6 +20,7 @@ _CENTRAL_DIGITS = 2 / 3  # a central difference keeps this share of its oracle's
 _ACCURACY_SLACK = 50  # for a well-behaved function's curvature, and the roundings in it
 _WORST_ACCURACY = 0.05  # beyond this, a quick estimate says too little even in half precision
 _QUICK_ROOT = 6  # at a step of this root of eps, the extrapolated error is near the rounding error
+_BEND = 2**-10  # of a slope: far more than a curve turns by within a central step, and far less than a kink does
 _HALF_REACH = 16  # times the input; half precision needs long steps to rise above its own rounding
 _FINEST_ULPS = 4  # of the input, since a shorter step is mostly rounded away
 _FINEST_DIGITS = 0.75  # of the oracle's; a step that spends more of them leaves none for the slope
@@ -90,6 +91,11 @@ class Differences:
         return min(_ACCURACY_SLACK * self.eps**_CENTRAL_DIGITS, _WORST_ACCURACY)
 
     @property
+    def central_step(self) -> float:
+        """The relative step at which one central difference is most accurate."""
+        return _power_of_two(2 * self.eps ** (1 / 3))
+
+    @property
     def negligible(self) -> float:
         """A slope that cannot be told from zero, where inputs and outputs are of order one."""
         return self.eps**ladder.NEGLIGIBLE
@@ -129,14 +135,26 @@ class Differences:
         value, bar, _ = ladder.extrapolate(plus, minus, steps[..., None], self.sizes(self.y), reach, self.eps)
         return Estimate(value[0].T, bar[0].T)
 
-    def plain_columns(self, indices: Array, step: float, is_central: bool) -> Estimate:
-        """Columns from one difference each, for a function that is known to be smooth and clean at that step."""
+    def plain_columns(self, indices: Array, step: float) -> Estimate:
+        """Columns from one call each, for a function that is known to be smooth and clean at that step."""
         steps = step * self.magnitudes[indices]
-        changes = self._column_changes(indices, steps[None], (1, -1) if is_central else (1,))[:, 0]
-        value = (changes[0] - changes[1]) / (2 * steps[:, None]) if is_central else changes[0] / steps[:, None]
-        rounding = self.eps * (abs(self.y) + abs(value * self.x[indices, None])) / (2 * steps[:, None])
-        bar = (step**2 if is_central else step) * abs(value) + rounding
-        return Estimate(value.T, np.fmin(bar, np.inf).T)
+        value = self._column_changes(indices, steps[None], (1,))[0, 0].T / steps
+        return Estimate(value, self.plain_bar(value, indices, steps, step))
+
+    def plain_bar(self, value: Array, indices: Array, steps: Array, truncation: float) -> Array:
+        """For columns from a single difference, whose formula is off by the relative `truncation`."""
+        rounding = self.eps * (abs(self.y[:, None]) + abs(value * self.x[indices])) / (2 * steps)
+        return np.fmin(truncation * abs(value) + rounding, np.inf)
+
+    def confirm(self, index: int, weights: Array, claimed: float) -> Estimate | None:
+        """One entry from two calls, if both sides have the same slope, and that is the claim to float32's digits."""
+        step, axis = self.central_step * float(self.magnitudes[index]), Direction.axis(index)
+        ahead, behind = (self._weighted(self.beside(axis, move), weights) / move for move in (step, -step))
+        value = (ahead + behind) / 2
+        gap = abs(value - claimed)
+        if not (gap < FLOAT32_EPS * abs(value) and abs(ahead - behind) < _BEND * abs(value)):
+            return None
+        return Estimate(np.array([value]), np.array([gap + self.accuracy * abs(value)]))
 
     def quick(self, direction: Direction, weights: Array | None = None) -> Estimate:
         """An estimate from six calls. Trust it only where it is tight and agrees with something else."""

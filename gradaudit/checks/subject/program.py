@@ -13,6 +13,7 @@ from gradaudit.checks import progress
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.layout import Layout, Slot
 from gradaudit.model import dtypes
+from gradaudit.model.arrays import LONG
 from gradaudit.model.errors import survivable
 
 
@@ -159,7 +160,11 @@ class Program:
     @cached_property
     def _recorded(self) -> Callable[[Sequence[Any]], list[Any]]:
         """One recorded forward pass serves every cotangent at the case's own point."""
-        return self.backend.vjp(self.native, self._primals(self.x))
+        primals = self._primals(self.x)
+        # A kept graph holds memory, and a checkpoint in it runs again later, without our weights and seeds.
+        may_keep = self.x.size < LONG and self.call.state.is_idle and not self.call.is_random
+        kept = self.backend.can.kept_vjp(self.native, primals) if may_keep else None
+        return kept or self.backend.vjp(self.native, primals)
 
     @cached_property
     def _value(self) -> Native:

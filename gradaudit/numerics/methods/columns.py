@@ -6,6 +6,7 @@ import numpy as np
 
 from gradaudit.numerics.differences import Differences, Direction
 from gradaudit.numerics.ladder import MARGIN, Array, Estimate
+from gradaudit.numerics.methods import sparse
 from gradaudit.numerics.ruling.tolerance import ROUNDINGS, largest
 
 _WORTH_SCREENING = 3  # columns; the screen's own test costs as much as these
@@ -54,11 +55,11 @@ def numerical(
 
 
 def _screened(oracle: Differences, where: slice, theoretical: Array, eps: float) -> Estimate | None:
-    """The columns from one or two calls each. None unless one direction through them all leaves no doubt."""
+    """The columns from two calls each at most. None unless one direction through them all leaves no doubt."""
     is_central = eps <= _TIGHT * oracle.eps**0.5  # one side has only half of the oracle's digits
     if is_central and oracle.is_narrow:
         return None
-    step = 2.0 ** math.floor(math.log2(oracle.eps ** (1 / 3) * 2 if is_central else 2 * oracle.eps**0.5))
+    step = oracle.central_step if is_central else 2.0 ** math.floor(math.log2(2 * oracle.eps**0.5))
     indices = np.arange(where.start, where.stop)
     # Irregular, so that errors do not cancel, and never short, since the shortest step sets the bars of all.
     wave = np.cos(indices + 0.5)
@@ -69,12 +70,13 @@ def _screened(oracle: Differences, where: slice, theoretical: Array, eps: float)
     if not (abs(fine - coarse.value) + coarse.bar <= allowed).all():
         return None
     if not is_central:
-        return oracle.plain_columns(indices, step, is_central)
+        return oracle.plain_columns(indices, step)
     # Two calls lose digits that six keep. Those are tested here, for all columns at once.
     allowed = ROUNDINGS * eps * abs(theoretical) @ abs(direction.values) + MARGIN * coarse.bar
     if not (abs(theoretical @ direction.values - coarse.value) <= allowed).all():
         return None
     # One column keeps them too, so that the resolution in the result is the one that this test has.
-    found, steepest = oracle.plain_columns(indices, step, is_central), [abs(theoretical).max(0, initial=0).argmax()]
+    found = sparse.central_columns(oracle, where, theoretical, step)
+    steepest = [abs(theoretical).max(0, initial=0).argmax()]
     found.value[:, steepest], found.bar[:, steepest] = oracle.columns(indices[steepest])
     return found

@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 
 from gradaudit.model.arrays import peak
-from gradaudit.numerics.differences import Direction
+from gradaudit.numerics.differences import FLOAT32_EPS, Direction
 from gradaudit.numerics.evidence import Account, Evidence, Ruling, Sample, Spot
 from gradaudit.numerics.ladder import MARGIN, Array, Estimate
 from gradaudit.numerics.methods import lines, together
@@ -121,20 +121,27 @@ class _Probe:
 
     def _look_at(self, entries: list[int], row: int = 0) -> Array:
         """Compare some entries of the subject's gradient with their own differences. Returns each entry's status."""
-        oracle, self.row = self.problem.oracle, row
+        self.row = row
         # The witness is not verified yet, so its size counts only as far as its largest entry is borne out.
         size, (largest,) = peak(lambda piece: np.where(np.isfinite(piece), abs(piece), 0), self.witness[row])
-        chosen, estimates = sorted({largest, *map(int, entries)}), []
-        for entry in chosen:
-            direction, weights = self.problem.line(self.block, self.cotangents[row], entry)
-            estimate = oracle.quick(direction, weights)
-            if not MARGIN * estimate.bar[0] <= oracle.accuracy * size:
-                estimate = oracle.careful(direction, weights=weights, hint=self.subject[row, entry])
-            estimates.append(estimate)
+        chosen = sorted({largest, *map(int, entries)})
+        estimates = [self._measure(row, entry, size) for entry in chosen]
         ruling = self._rule(self._sample(np.array(chosen), Estimate(*np.hstack(estimates)), row))
         status = filled(self.size, Status.NOT_SAMPLED)
         status[chosen] = ruling.status[0]
         return status
+
+    def _measure(self, row: int, entry: int, size: float) -> Estimate:
+        """One entry, in the fewest calls that leave no doubt."""
+        oracle = self.problem.oracle
+        direction, weights = self.problem.line(self.block, self.cotangents[row], entry)
+        has_spare_digits = self.problem.eps >= FLOAT32_EPS and not oracle.is_narrow
+        if has_spare_digits and (found := oracle.confirm(direction.where.start, weights, self.witness[row, entry])):
+            return found
+        found = oracle.quick(direction, weights)
+        if MARGIN * found.bar[0] <= oracle.accuracy * size:
+            return found
+        return oracle.careful(direction, weights=weights, hint=self.subject[row, entry])
 
     def _cover(self) -> Array:
         """RIGHT for the entries of the witness that projections vouch for, and for the others, why not."""
