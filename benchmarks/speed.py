@@ -1,6 +1,7 @@
 """Time gradaudit beside a framework's own checker, in one process: python benchmarks/speed.py [tensorflow|torch|jax]"""
 
 import importlib
+import itertools
 import os
 import statistics
 import sys
@@ -17,6 +18,8 @@ SHAPES = {
     100: {"conv": [(1, 4, 4, 3), (2, 2, 3, 2)], "softmax": [(8, 12)], "selu": [(4, 5, 5)]},
     4000: {"conv": [(2, 16, 16, 8), (3, 3, 8, 8)], "softmax": [(64, 64)], "selu": [(16, 16, 16)]},
 }
+TURNS = 15
+SLOW = ("tf.test.compute_gradient", "compute_gradient", "gradcheck")  # at the larger size, these get one turn
 
 
 def tensorflow(tf: Any) -> tuple[dict[str, Any], dict[str, Tool], str]:
@@ -78,34 +81,31 @@ def main(name: str) -> None:
     functions, peers, dtype = setups[name](importlib.import_module(name))
     rng = np.random.default_rng(0)
 
-    def seconds(tool: Tool, size: int, repeats: int) -> float:
-        """The geometric mean over the functions of the median time, with fresh inputs each time."""
-        medians = []
-        for function, shapes in SHAPES[size].items():
-            times = []
-            for _ in range(repeats):
-                xs = [rng.standard_normal(shape).astype(dtype) for shape in shapes]
-                start = time.perf_counter()
-                tool(functions[function], xs)
-                times.append(time.perf_counter() - start)
-            medians.append(statistics.median(times))
-        return statistics.geometric_mean(medians)
+    def seconds(tools: dict[str, Tool], size: int) -> dict[str, float]:
+        """The geometric mean over the functions of the median time. The tools take turns, and so share the noise."""
+        times: dict[str, dict[str, list[float]]] = {label: {function: [] for function in functions} for label in tools}
+        for (function, shapes), turn in itertools.product(SHAPES[size].items(), range(TURNS)):
+            xs = [rng.standard_normal(shape).astype(dtype) for shape in shapes]
+            for label, tool in tools.items():
+                if turn == TURNS // 2 or size == min(SHAPES) or label not in SLOW:
+                    start = time.perf_counter()
+                    tool(functions[function], xs)
+                    times[label][function].append(time.perf_counter() - start)
+        return {label: statistics.geometric_mean(map(statistics.median, times[label].values())) for label in tools}
 
     def verdict(method: str | None) -> Tool:
         return lambda fn, xs: gradaudit.assert_gradients(fn, *xs, backend=name, method=method)
 
     for size in SHAPES:
-        ours = {"check": seconds(verdict(None), size, 7)}
+        ours = {"check": verdict(None)}
         if size == min(SHAPES):  # a larger case is probed anyway
-            ours["check by probe"] = seconds(verdict("probe"), size, 7)
+            ours["check by probe"] = verdict("probe")
         if name == "tensorflow":
-            ours["compute_gradient"] = seconds(gradaudit.compute_gradient, size, 3)
-        for peer, tool in peers.items():
-            slow = size > 100 and peer in ("tf.test.compute_gradient", "gradcheck")
-            theirs = seconds(tool, size, 1 if slow else 7)
-            for label, time_taken in ours.items():
-                times = f"{time_taken * 1e3:.1f} ms against {theirs * 1e3:.1f} ms"
-                print(f"{size} elements, {label} against {peer}: {theirs / time_taken:.3g}x as fast ({times})")
+            ours["compute_gradient"] = gradaudit.compute_gradient
+        taken = seconds(ours | peers, size)
+        for peer, label in itertools.product(peers, ours):
+            times = f"{taken[label] * 1e3:.1f} ms against {taken[peer] * 1e3:.1f} ms"
+            print(f"{size} elements, {label} against {peer}: {taken[peer] / taken[label]:.3g}x as fast ({times})")
     if name == "jax":
         solver(importlib.import_module(name))
 

@@ -59,3 +59,27 @@ class TestManyInputs:
         result, _ = self.checked(24, dtype, change)
         wrong = [name for name, gradient in result.gradients.items() if gradient.verdict != "pass"]
         assert result.verdict == "fail" and len(wrong) == 1 and "w11" in wrong[0]
+
+
+def test_one_forward_pass_serves_every_row_unless_the_backward_pass_is_hand_written():
+    torch = pytest.importorskip("torch")
+    calls = []
+
+    class Sine(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.slope = x.cos()
+            return x.sin()
+
+        @staticmethod
+        def backward(ctx, dy):
+            return ctx.slope.mul_(dy)  # as fused kernels do
+
+    def recorded(fn):
+        calls.clear()
+        result = check(lambda x: calls.append(x.requires_grad) or fn(x), torch.linspace(0, 1, 100).double())
+        return result, sum(calls)
+
+    (own, few), (fused, many) = recorded(torch.sin), recorded(Sine.apply)
+    assert own.verdict == "pass" and few < 50
+    assert fused.gradients["x"].counts == {"right": 10_000} and many > 100

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from gradaudit.model import arrays
+from gradaudit.numerics.differences import Differences, magnitudes
+from gradaudit.numerics.methods.sparse import central_columns
 from tests.helpers import REAL_DTYPES, SMALLEST_FAULT
 from tests.numerics.by_hand import Kernel, elementwise, judge
 
@@ -42,10 +44,48 @@ def counted(kernel, x, dtype):
     return result, len(calls)
 
 
-def test_a_smooth_float64_jacobian_takes_two_calls_for_each_column():
-    (few, short), (many, long) = (counted(SINE, point(size), "float64") for size in (100, 200))
+def mixed(matrix, claimed=None):
+    """A sine and then a matrix, with a backward pass that may have another."""
+    claimed = matrix if claimed is None else claimed
+    return Kernel(lambda x: matrix @ np.sin(x), lambda dy, x: dy @ claimed * np.cos(x))
+
+
+def with_mean(size):
+    """All its columns have the last output in common."""
+    return np.vstack([np.eye(size), np.full(size, 1 / size)])
+
+
+@pytest.mark.parametrize(("matrix", "each"), [(with_mean, 2.2), (np.eye, 0.1)])
+def test_a_smooth_float64_jacobian_takes_two_calls_for_each_group_of_columns(matrix, each):
+    (few, short), (many, long) = (counted(mixed(matrix(size)), abs(point(size)), "float64") for size in (100, 200))
     assert (few.verdict, many.verdict, many.method) == ("pass", "pass", "jacobian")
-    assert long - short <= 2.2 * 100
+    assert long - short <= each * 100
+
+
+@pytest.mark.parametrize("fault", ["missing", "swapped"])
+def test_a_wrong_claim_of_zeros_leaves_its_whole_group_in_doubt(fault):
+    matrix = np.eye(8)
+    if fault == "missing":
+        matrix[2, 5] = 1e-6
+    else:
+        matrix[[2, 5]] = matrix[[5, 2]]
+    x = np.full(8, 0.5)  # every slope is the same, so only the steps tell the columns apart
+    oracle = Differences(mixed(matrix).forward, x, np.finfo(float).eps, magnitudes(x))
+    right, wrong = (
+        central_columns(oracle, slice(0, 8), m * np.cos(x), oracle.central_step) for m in (matrix, np.eye(8))
+    )
+    np.testing.assert_allclose(right.value, matrix * np.cos(x), 0, 1e-10)
+    assert np.isfinite(right.bar).all() and np.isinf(wrong.bar).all()
+    result = judge(mixed(matrix, np.eye(8)), x).result
+    assert result.verdict == "fail" and result.worst.index in ([2], [5])
+
+
+def test_two_calls_confirm_an_entry_only_where_it_is_right_and_has_no_kink():
+    x = np.array([0.5, 0.0])
+    oracle = Differences(lambda x: np.maximum(np.sin(x), 0), x, np.finfo(float).eps, magnitudes(x))
+    assert oracle.confirm(0, np.ones(2), np.cos(0.5)).value == pytest.approx(np.cos(0.5), rel=1e-9)
+    assert oracle.confirm(0, np.ones(2), np.cos(0.5) * (1 + 1e-6)) is None
+    assert oracle.confirm(1, np.ones(2), 0.5) is None
 
 
 @pytest.mark.parametrize(("entries", "fault"), [(slice(None), 1e-10), ([37], 1e-9)])
