@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gradaudit.api import check, compute_gradient
+    from gradaudit.api import check, compute_gradient, locate
     from gradaudit.model.arguments import Args
     from gradaudit.model.result import Result
     from gradaudit.ops.definition import Invalid, op
@@ -15,7 +15,18 @@ if TYPE_CHECKING:
     from gradaudit.testing import assert_gradients, parametrize
 
 __version__ = "0.1.0"
-__all__ = ["Args", "Draw", "Invalid", "Result", "assert_gradients", "check", "compute_gradient", "op", "parametrize"]
+__all__ = [
+    "Args",
+    "Draw",
+    "Invalid",
+    "Result",
+    "assert_gradients",
+    "check",
+    "compute_gradient",
+    "locate",
+    "op",
+    "parametrize",
+]
 
 # Loaded on first use, so that `gradaudit --help` does not wait for numpy.
 _HOMES = {
@@ -26,6 +37,7 @@ _HOMES = {
     "assert_gradients": "testing",
     "check": "api",
     "compute_gradient": "api",
+    "locate": "api",
     "op": "ops.definition",
     "parametrize": "testing",
 }

@@ -1,10 +1,13 @@
 """The Python interface: audit one function on given inputs, in this process."""
 
+import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from numbers import Integral
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,7 @@ from gradaudit.model import dtypes, names, reach, trees
 from gradaudit.model.arguments import Args, Tensor
 from gradaudit.model.errors import UsageError, describe, unknown
 from gradaudit.model.options import Options
+from gradaudit.model.report import Report
 from gradaudit.model.result import Result
 from gradaudit.ops import loading
 from gradaudit.sweep import half_only
@@ -126,6 +130,48 @@ def compute_gradient(
     with framework.context.session(device, tf32=False):
         arguments = _arguments(framework, f, [_as_one_tensor(framework, item) for item in x], None, device != "cpu")
         return matrices.compute(Call.bind(framework, f, arguments, None), delta)
+
+
+def locate(
+    step: Callable[..., Any],
+    *inputs: Any,
+    budget: float | None = None,
+    only: str | Sequence[str] = (),
+    known: Mapping[str, str] | None = None,
+    allow: str | Sequence[str] = (),
+    backend: str | None = None,
+    seed: int = 0,
+    save: str | PathLike[str] | None = None,
+) -> Report:
+    """Run `step(*inputs)`, which returns a loss, forward and backward, and audit each part of it alone.
+
+    budget: the most seconds to spend. The likeliest units come first, and the report says which were left.
+    only: the paths, names or globs of the units to audit; by default all.
+    known: for the name or glob of each unit that is wrong on purpose, the reason. It is then no culprit.
+    allow: the names of situations or warnings to accept, as for `check`.
+    backend: by default the framework of the inputs or of `step`.
+    save: a folder for the tensors of each culprit.
+
+    Raises ValueError for arguments that make no sense, and whatever the step's forward pass raises.
+    """
+    from gradaudit.locating import recorders, saving, search  # late, like all that `check` does not need
+    from gradaudit.reports import bar, files
+
+    if not callable(step):
+        raise UsageError(f"the first argument must be a function that returns the loss, not {type(step).__name__}")
+    wishes = search.Wishes.of(budget, only, known or {}, allow, seed)
+    leaves = [leaf for _, leaf in trees.flatten(inputs)[0]]
+    recorder = recorders.create(names.canonical("backend", backend) if backend else backends.infer(leaves, [step]))
+    with ExitStack() as undo:
+        recorder.backend.context.spare_seeds(undo)
+        found = search.Search(recorder, recorder.record(step, inputs), wishes)
+        with bar.shown(sys.stderr, found.total) as starting:
+            found.run(starting)
+    report = found.report()
+    for culprit in report.culprits if save is not None else ():
+        saved = saving.saved(recorder.backend, found.call_of(culprit))
+        report.saved[culprit.op] = str(files.write_into(Path(save or "").expanduser(), saved.name, saved.content))
+    return report
 
 
 def _setting(

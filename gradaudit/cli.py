@@ -48,6 +48,9 @@ Device = Annotated[str | None, Option(metavar="DEV", help="cpu (default), gpu or
 Seed = Annotated[int | None, Option(metavar="S", help="The seed of all draws. Default: 0.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Pin a draw, also beyond its range.")]
 Shape = Annotated[list[str] | None, Option("--shape", metavar="4,8", help="One for each input of a module:callable.")]
+Inputs = Annotated[
+    str | None, Option(metavar="FILE", help="Real arguments for a module:callable: .npz, .safetensors or .pt.")
+]
 Framework = Annotated[
     str | None, Option("--backend", metavar="B", help="tensorflow, torch or jax, if a module:callable hides it.")
 ]
@@ -66,6 +69,8 @@ Allow = Annotated[
     list[str] | None,
     Option("--allow", metavar="NAME,...", help="Accept a situation or a warning, such as overwrites-input."),
 ]
+Config = Annotated[Path | None, Option(metavar="FILE", help="Default: gradaudit.toml or pyproject.toml.")]
+Strict = Annotated[bool | None, Option("--strict/--no-strict", help="Exit 1 on any verdict but pass.")]
 Tf32 = Annotated[bool | None, Option("--tf32/--no-tf32", help="Let a GPU multiply float32 in TF32. Default: no.")]
 Timeout = Annotated[float | None, Option(metavar="SECONDS", help="For one case. Default: 300.")]
 InProcess = Annotated[bool, Option("--in-process", help="No workers and no timeout, for a debugger.")]
@@ -99,10 +104,11 @@ def run(
     seed: Seed = None,
     set: Set = None,
     shapes: Shape = None,
+    inputs: Inputs = None,
     backend: Framework = None,
     large: Large = None,
     tags: Tag = None,
-    config: Annotated[Path | None, Option(metavar="FILE", help="Default: gradaudit.toml or pyproject.toml.")] = None,
+    config: Config = None,
     tolerance: Tolerance = None,
     rtol: Rtol = None,
     outputs: Outputs = None,
@@ -111,7 +117,7 @@ def run(
     method: Method = None,
     allow: Allow = None,
     tf32: Tf32 = None,
-    strict: Annotated[bool | None, Option("--strict/--no-strict", help="Exit 1 on any verdict but pass.")] = None,
+    strict: Strict = None,
     jobs: Annotated[
         int | None, Option("--jobs", "-j", metavar="N", help="Default: what cores and memory allow.")
     ] = None,
@@ -135,6 +141,35 @@ def run(
     return run(flags.over_config(config, locals()), resume=resume, verbose=verbose, logs=logs)
 
 
+@app.command()
+def locate(
+    script: Annotated[Path, Argument(metavar="SCRIPT.py", help="A training script. It needs no change.")],
+    args: Annotated[list[str] | None, Argument(metavar="[-- ARGS]", help="The script's own arguments.")] = None,
+    budget: Annotated[float | None, Option(metavar="SECONDS", help="For the audit; likely units come first.")] = None,
+    only: Annotated[list[str] | None, Option(metavar="UNIT", help="Audit only this path, name or glob.")] = None,
+    save: Annotated[Path, Option(metavar="FOLDER", help="For the culprits' tensors.")] = Path("gradaudit-culprits"),
+    config: Config = None,
+    allow: Allow = None,
+    seed: Seed = None,
+    strict: Strict = None,
+    out: Out = None,
+    format: Format = None,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="Unfold the whole tree.")] = False,
+    logs: Annotated[bool, Option("--logs", help="Show what your code prints during the audit.")] = False,
+) -> int:
+    """Find the op or layer whose gradient is wrong, in a script's first training step.
+
+    The script is stopped at its first backward pass. Exits as run does.
+    """
+    from gradaudit.commands import flags
+    from gradaudit.commands.locate import Locate
+    from gradaudit.locating.search import Wishes
+
+    settings = flags.over_known(config, locals())
+    wishes = Wishes(budget, only or (), settings.known, settings.allow, settings.seed)
+    return Locate(script.expanduser(), args or (), settings, wishes, save.expanduser(), verbose, logs).run()
+
+
 @app.command("list")
 def list_ops(ops: Ops = None, tags: Tag = None, format: TableOrJson = None) -> int:
     """List the ops in the catalogue or in a file."""
@@ -156,6 +191,7 @@ def replay(
     seed: Seed = None,
     set: Set = None,
     shapes: Shape = None,
+    inputs: Inputs = None,
     backend: Framework = None,
     large: Large = None,
     tolerance: Tolerance = None,

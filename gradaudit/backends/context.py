@@ -41,14 +41,18 @@ class Context:
                 raise UsageError(f"{device} does not work in this process, so nothing more can run on it: {fault}")
             try:
                 with ExitStack() as undo:
-                    undo.callback(random.setstate, random.getstate())
-                    undo.callback(np.random.set_state, np.random.get_state())
+                    self.spare_seeds(undo)
                     self._enter(device, tf32, undo)
                     yield
             except Exception:
                 self._raise_if_lost(device)
                 raise
             self._raise_if_lost(device)
+
+    def spare_seeds(self, undo: ExitStack) -> None:
+        """Leave in `undo` how to put the global generators back."""
+        undo.callback(random.setstate, random.getstate())
+        undo.callback(np.random.set_state, np.random.get_state())
 
     def require(self, device: str) -> None:
         kind, index = parse_device(device)

@@ -71,44 +71,50 @@ class KerasState(State):
 
     def call(self, run: Callable[[], Any], values: list[Any], dtype: str, under_test: str) -> Any:
         for weight, value in zip(self._plain, values[len(self._scoped) :], strict=True):
-            _tie(weight.variable, value)
+            tie(weight.variable, value)
         pairs = list(zip(self._scoped, values, strict=False))
         if not (self._layers or pairs or self._seeded):
             return run()
         with ExitStack() as undo:
             if self.dtype and dtype != self.dtype:
                 for layer in self._layers:
-                    self._retype(layer, dtypes.real(dtype), dtypes.real(under_test), undo)
+                    retype(layer, self._policy(layer, dtypes.real(dtype)), dtypes.real(under_test), undo)
             # Inside the scope nothing is written back, so moving averages stay put and dropout repeats its mask.
             scope = keras.StatelessScope()
             # Set directly: the constructor would cast the values to the variables' own dtype.
             scope.state_mapping.update({id(w.variable): value for w, value in pairs})
             for weight, value in pairs:
-                _swap(weight.variable, "_dtype", value.dtype.name, undo)
+                swap(weight.variable, "_dtype", value.dtype.name, undo)
             undo.enter_context(scope)
             if self.is_reread:
                 self._undo.enter_context(undo.pop_all())
             return run()
 
-    def _retype(self, layer: Any, dtype: str, under_test: str, undo: ExitStack) -> None:
+    def _policy(self, layer: Any, dtype: str) -> Any:
         policy = keras.DTypePolicy(dtype)
         if self.is_reread:  # such weights keep their dtype, so the layer casts them as under mixed precision
             policy._variable_dtype = layer.variable_dtype
-        _swap(layer, "_dtype_policy", policy, undo)
-        if isinstance(layer, keras.Function):
-            # A functional model casts its inputs to the dtypes that it was declared with.
-            for symbol in layer._inputs:
-                if dtypes.is_inexact(symbol.dtype):
-                    _swap(symbol, "_dtype", dtype, undo)
-        if isinstance(layer, keras.layers.Dropout) and dtype != under_test:
-            # One seed gives another mask in another dtype, so the oracle borrows the mask of the dtype under test.
-            drop = layer.call
+        return policy
 
-            def call(inputs: Any, training: bool = False) -> Any:
-                mask = drop(tf.ones_like(inputs, under_test), training=training)
-                return inputs * tf.cast(mask, inputs.dtype)
 
-            _swap(layer, "call", call, undo)
+def retype(layer: Any, policy: Any, under_test: str, undo: ExitStack) -> None:
+    """Have one layer compute in another dtype, until that is undone."""
+    dtype = policy.compute_dtype
+    swap(layer, "_dtype_policy", policy, undo)
+    if isinstance(layer, keras.Function):
+        # A functional model casts its inputs to the dtypes that it was declared with.
+        for symbol in layer._inputs:
+            if dtypes.is_inexact(symbol.dtype):
+                swap(symbol, "_dtype", dtype, undo)
+    if isinstance(layer, keras.layers.Dropout) and dtype != under_test:
+        # One seed gives another mask in another dtype, so the oracle borrows the mask of the dtype under test.
+        drop = layer.call
+
+        def call(inputs: Any, training: bool = False) -> Any:
+            mask = drop(tf.ones_like(inputs, under_test), training=training)
+            return inputs * tf.cast(mask, inputs.dtype)
+
+        swap(layer, "call", call, undo)
 
 
 def _captured(weights: list[Weight], call: WarmUp) -> list[Weight]:
@@ -137,13 +143,13 @@ def _plain_weight(variable: Any, known: dict[int, str]) -> Weight:
     return Weight(known.get(id(variable)) or variable.name.partition(":")[0], variable, True, fixed_dtype=True)
 
 
-def _tie(variable: Any, value: Any) -> None:
+def tie(variable: Any, value: Any) -> None:
     """Give a variable a value, and tell autodiff that whatever reads the one depends on the other."""
     variable.assign(value)
     record.record_operation("Tie", [variable.handle], [value], lambda *gradient: gradient, lambda *tangent: tangent)
 
 
-def _swap(owner: Any, name: str, value: Any, undo: ExitStack) -> None:
+def swap(owner: Any, name: str, value: Any, undo: ExitStack) -> None:
     attributes = vars(owner)
     if name in attributes:
         undo.callback(attributes.__setitem__, name, attributes[name])

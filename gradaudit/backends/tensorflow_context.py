@@ -19,13 +19,16 @@ class TensorFlowContext(Context):
     _own_gpu = 0
     _all_gpus = 0
 
-    def _enter(self, device: str, tf32: bool, undo: ExitStack) -> None:
+    def spare_seeds(self, undo: ExitStack) -> None:
+        super().spare_seeds(undo)
         # There is no public way to read the global seed, or to restore it without rewinding its stream.
         eager = eager_context.context()
         stream = getattr(eager, "_rng", None)
         undo.callback(vars(eager).update, _seed=eager._seed, _rng=stream)
         if stream is not None:
             undo.callback(stream.setstate, stream.getstate())
+
+    def _enter(self, device: str, tf32: bool, undo: ExitStack) -> None:
         switches = tf.config.experimental
         undo.callback(switches.enable_tensor_float_32_execution, switches.tensor_float_32_execution_enabled())
         switches.enable_tensor_float_32_execution(tf32)

@@ -15,11 +15,18 @@ class TorchContext(Context):
     device = "cpu"  # in PyTorch's own spelling
     cuda_build = "pip install --force-reinstall torch on Linux, or see https://pytorch.org/get-started"
 
+    def spare_seeds(self, undo: ExitStack) -> None:
+        super().spare_seeds(undo)
+        undo.callback(torch.set_rng_state, torch.get_rng_state())
+        if torch.cuda.is_initialized():
+            undo.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
+
     def _enter(self, device: str, tf32: bool, undo: ExitStack) -> None:
         kind, index = parse_device(device)
         undo.callback(setattr, self, "device", self.device)
         self.device = f"cuda:{index}" if kind == "gpu" else "cpu"
-        undo.enter_context(torch.random.fork_rng([index] if kind == "gpu" else []))
+        if kind == "gpu":  # which may not have been initialised yet
+            undo.enter_context(torch.random.fork_rng([index]))
         undo.enter_context(torch.inference_mode(False))
         undo.enter_context(torch.enable_grad())
         torch_switches.pin_matmul(tf32 and kind == "gpu", undo)

@@ -19,7 +19,14 @@ from gradaudit.model.result import Diagnosis, Notice, Result
 
 
 def examine(
-    call: Call, mode: str, execution: str, bound: float | None, *, explain: bool = True, keep: bool = False
+    call: Call,
+    mode: str,
+    execution: str,
+    bound: float | None,
+    *,
+    explain: bool = True,
+    keep: bool = False,
+    situations: bool = True,
 ) -> Checked:
     """With `explain`, a failure goes on to find out what it can about the fault.
 
@@ -38,7 +45,7 @@ def examine(
             may_be_precision = not _stays_in_float64(checked.judgement)
             checked = checked if keep else _without_evidence(checked)
             with _if_memory_lasts(checked.result, "the situations of training were not all tried"):
-                checked = playing.in_training(checked) if mode == "reverse" else checked
+                checked = playing.in_training(checked) if mode == "reverse" and situations else checked
     except (BrokenDefinition, Misplaced) as error:
         checked = Checked(Result(verdict="error", reason=str(error)))
     except Exception as error:

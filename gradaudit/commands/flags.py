@@ -25,6 +25,8 @@ def over_config(path: Path | None, flags: Mapping[str, Any]) -> Settings:
     """The flags on top of the config file, which is at `path` or else is looked for."""
     given = parsed(flags)
     ops = given.pop("ops", [])
+    if given.get("inputs"):  # every case would have the same ones
+        given.setdefault("cases", 1)
     # A TOML file named as an op brings its settings along.
     named = None if path else next((spec for spec in ops if spec.lower().endswith(".toml")), None)
     chosen = path or named
@@ -38,6 +40,13 @@ def over_config(path: Path | None, flags: Mapping[str, Any]) -> Settings:
         skips_files = bool(ops) and any(not loading.is_name(spec) and spec not in specs for spec in result.ops)
         result = result.updated(ops=specs if ops else None, tags=None if named else (), skips_files=skips_files)
     return result.updated(**given)
+
+
+def over_known(path: Path | None, flags: Mapping[str, Any]) -> Settings:
+    """For a command that takes from the config only what is accepted. Its files are those of `run`."""
+    path = path.expanduser() if path else config.discover()
+    file = config.settings(path) if path else Settings()
+    return Settings(known=file.known, allow=file.allow, strict=file.strict).updated(**parsed(flags))
 
 
 def parsed(flags: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ class Source:
     spec: str  # a catalogue name, FILE::NAME or module:callable
     shapes: tuple[tuple[int, ...], ...] = ()  # of the inputs of a module:callable
     backend: str | None = None  # the framework of a module:callable, where the user named it
+    inputs: str | None = None  # a file with its arguments, in place of shapes
 
 
 @dataclass(frozen=True)

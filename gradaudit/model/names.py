@@ -21,7 +21,7 @@ SITUATIONS = (
 )
 PATTERNS = (
     *("factor", "sign", "zero", "missing", "nan", "conjugate", "transpose", "detached", "tail", "nonlinear"),
-    *("approximate", "sums", "precision"),
+    *("approximate", "sums", "precision", "stop-gradient"),
     *SITUATIONS,
 )
 WARNINGS = ("lost-digits", "nan-at-kink", "constant", "memory")

@@ -40,7 +40,7 @@ def error_text(result: Result) -> str:
 
 def findings(result: Result) -> list[tuple[str, str]]:
     """A failure's diagnosis, as labelled sentences."""
-    lines = [("inputs", f"{shapes_text(result)} {draws_text(result.draws)}".strip())]
+    lines = [("source", result.source or ""), ("inputs", f"{shapes_text(result)} {draws_text(result.draws)}".strip())]
     if diagnosis := result.diagnosis:
         lines += [("pattern", hint) for hint in diagnosis.hints]
         lines += [("when", diagnosis.condition or ""), ("smallest", draws_text(diagnosis.smallest or {}))]
@@ -91,6 +91,7 @@ def replay_line(result: Result, draws: Mapping[str, Any] | None = None) -> str:
         ("--allow", ",".join(case.allow), ""),
         ("--backend", case.source.backend, None),
         *(("--shape", ",".join(map(str, shape)) or "()", None) for shape in case.source.shapes),
+        ("--inputs", case.source.inputs, None),
         ("--timeout", f"{case.timeout:g}", f"{TIMEOUT:g}"),
         *(("--set", f"{name}={value}", None) for name, value in (pins_of(result) | drawn).items()),
     ]

@@ -126,6 +126,7 @@ class Result:
     case: Case | None = None
     warnings: list[Notice] = field(default_factory=list)
     gradients: dict[str, Gradient] = field(default_factory=dict)
+    source: str | None = None  # as FILE:LINE, for a unit of a whole model
 
     @property
     def draws(self) -> dict[str, Any]:

@@ -13,13 +13,16 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from gradaudit import backends
 from gradaudit.model import names, reach
 from gradaudit.model.arguments import Args
 from gradaudit.model.case import Source
 from gradaudit.model.errors import UsageError, describe, unknown
+from gradaudit.model.options import Options
 from gradaudit.model.seeds import stable_seed
-from gradaudit.ops import catalogue, imports, toml_ops
+from gradaudit.ops import catalogue, imports, inputs, toml_ops
 from gradaudit.ops.definition import Op
 from gradaudit.ops.draw import Draw
 
@@ -39,11 +42,12 @@ def find(source: Source) -> Op:
         ops, name = in_file(path), source.spec.rpartition("::")[2]
         if name in ops:
             return ops[name]
-        if path.suffix.lower() == ".py" and callable(getattr(_import_file(path), name, None)):
-            return _from_shapes(source, name, getattr(_import_file(path), name))
+        home = _import_file(path) if path.suffix.lower() == ".py" else None
+        if callable(target := reduce(lambda owner, key: getattr(owner, key, None), name.split("."), home)):
+            return _undefined(source, name, target)
         raise unknown(f"op in {path}:", name, ops)
     if is_callable(source.spec):
-        return _from_shapes(source, source.spec.rpartition(":")[2], resolve(source.spec))
+        return _undefined(source, source.spec.rpartition(":")[2], resolve(source.spec))
     ops = catalogue.ops() if source.spec in catalogue.ops() else installed()
     if source.spec not in ops:
         raise unknown("op", source.spec, [*catalogue.ops(), *ops])
@@ -112,19 +116,34 @@ def backend_of(op: Op) -> str:
     return backends.infer(code, written_beside=code)
 
 
+def _undefined(source: Source, name: str, target: Callable[..., Any]) -> Op:
+    if not source.inputs:
+        return _from_shapes(source, name, target)
+    if source.shapes:
+        raise UsageError("--inputs and --shape both say what the arguments are; give one of them")
+    given = inputs.read(Path(source.inputs).expanduser(), target)
+    options = Options(outputs=tuple(given.upstream), cotangent=tuple(given.upstream.values()))
+    is_usable = all(np.isfinite(array).all() for array in given.upstream.values()) and given.upstream
+    options = options if is_usable else replace(options, cotangent=None)
+    return Op(
+        name, target, lambda draw: given.cast(draw.dtype), (given.dtype,), backend=source.backend, options=options
+    )
+
+
 def _from_shapes(source: Source, name: str, target: Callable[..., Any]) -> Op:
     if not source.shapes:
         raise UsageError(
-            f"'{source.spec}' has no definition, so it needs one --shape for each input, as in --shape 4,8"
+            f"'{source.spec}' has no definition, so it needs one --shape for each input, as in --shape 4,8, "
+            "or --inputs FILE"
         )
     # Stored cases were drawn under the names in the signature, which `Function.apply` hides.
     count = len(source.shapes)
-    inputs = list(
+    drawn = list(
         zip(reach.signature_names(target, count), reach.parameter_names(target, count), source.shapes, strict=True)
     )
 
     def sampler(draw: Draw) -> Args:
-        return Args(*(replace(draw.tensor(key, shape), name=name) for key, name, shape in inputs))
+        return Args(*(replace(draw.tensor(key, shape), name=name) for key, name, shape in drawn))
 
     return Op(name, target, sampler, dtypes=names.REAL_DTYPES, backend=source.backend)
 

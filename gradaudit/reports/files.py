@@ -66,6 +66,14 @@ def write_atomically(path: Path, content: bytes) -> None:
             draft.unlink(missing_ok=True)
 
 
+def write_into(folder: Path, name: str, content: bytes) -> Path:
+    """The folder is made if it is not there."""
+    with _writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    write_atomically(folder / name, content)
+    return folder / name
+
+
 def _inherit(old: Path, new: Path) -> None:
     with suppress(OSError, AttributeError):  # there is no old one, its group is not ours to give, or this is Windows
         os.chown(new, old.stat().st_uid if os.geteuid() == 0 else -1, old.stat().st_gid)

@@ -113,6 +113,10 @@ def _indented(content: RenderableType) -> Padding:
     return Padding(content, (0, 0, 0, 2), expand=False)
 
 
+def style_of(status: str) -> str:
+    return _STYLES.get(status, "bold red")
+
+
 def _verdict(result: Result) -> Text:
     return Text(prose.status(result).upper(), f"bold {_STYLES.get(prose.status(result), 'red')}")
 

@@ -132,6 +132,7 @@ def bind(backend: Backend, op: Op, case: Case, sample: sampling.Sample) -> Call:
 
 def _options(op: Op, case: Case) -> Options:
     options = replace(op.options, **{name: getattr(case, name) for name in OPTIONS if getattr(case, name) is not None})
+    options = replace(options, cotangent=None) if case.outputs else options  # it is of the op's own outputs
     return replace(options, baseline=loading.resolve(options.baseline), allow=options.allow + case.allow)
 
 

@@ -51,7 +51,7 @@ def cases(ops: Sequence[Selected], settings: Settings, stamps: Mapping[str, str]
 
 def dtypes(op: Selected, settings: Settings) -> list[str]:
     # A function without a definition declares nothing, so any dtype may be asked of it.
-    anything = op.source.shapes and "all" not in settings.dtypes
+    anything = (op.source.shapes or op.source.inputs) and "all" not in settings.dtypes
     return _among(settings.dtypes, names.DTYPES if anything else op.dtypes)
 
 

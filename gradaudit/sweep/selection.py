@@ -37,10 +37,12 @@ def select(settings: Settings) -> list[Selected]:
             found += [(op, Source(f"{spec}::{name}"), True, spec) for name, op in ops.items()]
         elif not loading.is_name(spec):
             defined = path and spec.rpartition("::")[2] in loading.in_file(path)
-            source = Source(spec) if defined else Source(spec, settings.shapes, settings.backend)
+            source = Source(spec) if defined else Source(spec, settings.shapes, settings.backend, settings.inputs)
             found.append((loading.find(source), source, True, ""))
     if settings.shapes and not any(source.shapes for _, source, _, _ in found):
         raise UsageError("--shape is for a function without a definition; to size a defined op, use --set")
+    if settings.inputs and not any(source.inputs for _, source, _, _ in found):
+        raise UsageError("--inputs is for a function without a definition, as in: mypkg.ops:gelu --inputs x.npz")
     wanted = [spec for spec in settings.ops if loading.is_name(spec)]
     if wanted or not settings.ops:
         pool = [*loading.installed().values(), *catalogue.ops().values()]

@@ -74,6 +74,7 @@ class Settings(FileSettings):
     """With those that only flags can give, and a file's known failures."""
 
     shapes: tuple[tuple[int, ...], ...] = ()
+    inputs: str | None = None
     backend: Annotated[str, AfterValidator(lambda word: names.canonical("backend", word))] | None = None
     in_process: bool = False
     shard: tuple[int, int] | None = None
@@ -113,6 +114,7 @@ class Settings(FileSettings):
         return self.model_copy(
             update={name: getattr(case, name) for name in _PER_CASE}
             | {"ops": (case.source.spec,), "shapes": case.source.shapes, "backend": case.source.backend}
+            | {"inputs": case.source.inputs}
             | {"dtypes": (case.dtype,), "modes": (case.mode,), "executions": (case.execution,)}
             | {"set": case.pins, "first_number": case.number}
         )

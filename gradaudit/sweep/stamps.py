@@ -44,6 +44,7 @@ def _code(selected: Selected, settings: Settings, binaries: bool) -> list[Any]:
         found.append(toml_ops.table_of(home, op.name))  # not the whole file, whose known failures may change
     elif home:
         files |= _files(str(home.resolve()))
+    found += [_content(Path(selected.source.inputs).expanduser())] if selected.source.inputs else []
     return [*found, *sorted(_content(file) for file in files if binaries or file.suffix == ".py")]
 
 

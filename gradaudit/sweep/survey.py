@@ -2,11 +2,12 @@
 
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
 from gradaudit import __version__, backends
+from gradaudit.backends.base import Backend
 from gradaudit.model.case import Case
 from gradaudit.model.errors import UsageError, describe, unknown
 from gradaudit.model.result import Sweep
@@ -37,7 +38,13 @@ def survey(settings: Settings) -> Survey:
         loading.resolve(op.target), loading.resolve(op.reference)
     if settings.set or settings.shapes or any(imports.file_of(op.source.spec) for op in ops):
         _check_draws(ops, settings)
-    environment = {
+    machine = environment(frameworks, settings)
+    by_op = {op.name: stamps.of_op(op, settings, machine) for op in ops}
+    return Survey(ops, machine, by_op, stamps.of_sweep(ops, settings, machine), list(_notes(ops, settings)))
+
+
+def environment(frameworks: Iterable[Backend], settings: Settings) -> dict[str, Any]:
+    return {
         "gradaudit": __version__,
         "python": platform.python_version(),
         "platform": platform.platform(),
@@ -47,8 +54,6 @@ def survey(settings: Settings) -> Survey:
         "tf32": settings.tf32,
         **{backend.name: backend.context.environment() for backend in frameworks},
     }
-    by_op = {op.name: stamps.of_op(op, settings, environment) for op in ops}
-    return Survey(ops, environment, by_op, stamps.of_sweep(ops, settings, environment), list(_notes(ops, settings)))
 
 
 def _notes(ops: list[Selected], settings: Settings) -> Iterator[str]:

@@ -1,0 +1,1 @@
+"""From one real training step to the part of the model whose gradient is wrong."""

@@ -1,0 +1,77 @@
+"""The verdict on one call of one unit."""
+
+import time
+from dataclasses import dataclass
+
+from gradaudit.backends.context import DeviceLost
+from gradaudit.checks import entry
+from gradaudit.locating.parts import Part
+from gradaudit.locating.recorders.base import Recorder
+from gradaudit.model.errors import describe
+from gradaudit.model.result import Notice, Result
+
+_RAISED = "the backward pass raised"
+
+
+@dataclass(frozen=True)
+class Judge:
+    recorder: Recorder
+    deadline: float
+    allow: tuple[str, ...]
+    seed: int
+    step_raised: bool  # in its own backward pass
+
+    def verdict(self, part: Part) -> tuple[Result, bool]:
+        """And whether it is of the unit's own code, without that of its children."""
+        unit, start = part.unit, time.perf_counter()
+        result = self._at_best(part)
+        whole = Part.of(unit, is_cut=False) if part.is_cut and unit.children else None
+        if whole and result.verdict == "error":  # it needs its children, as to differentiate them itself
+            result, part = self._at_best(whole), whole
+        elif whole and result.verdict == "fail" and self._examine(whole, True, explain=False).verdict == "pass":
+            # As when the maximum that is taken off before a softmax is detached.
+            result = self._examine(whole, True)
+        if result.verdict == "fail" and unit.stop_lines == [None]:
+            result = Result(verdict="unsupported", reason="the framework's own code stops a gradient here, by design")
+        result.seconds = time.perf_counter() - start
+        return result, part.is_cut or not unit.children
+
+    def _at_best(self, part: Part) -> Result:
+        """Half precision can hide a fault of a few per cent, which float32 shows in the same code."""
+        result, unit = self._examine(part, False), part.unit
+        is_suspect = unit.is_hand_written or unit.stop_lines or unit.hook_name or unit.is_opaque
+        if result.verdict == "fail" or not part.is_narrow or not (is_suspect or result.verdict != "pass"):
+            return result
+        wide = self._examine(part, True)
+        if wide.verdict == "fail" and not wide.reason.startswith(_RAISED):
+            wide.reason += " (in float32; the step's own precision hides this)"
+            return wide
+        return wide if wide.verdict == "pass" != result.verdict else result
+
+    def _examine(self, part: Part, is_widened: bool, explain: bool = True) -> Result:
+        backend, unit, dtype = self.recorder.backend, part.unit, ""
+        try:
+            with backend.context.session(unit.device, tf32=False):
+                call = part.bind(self.recorder, is_widened, self.deadline, self.allow, self.seed)
+                # The situations try a backward pass, and a layer's own code has only the framework's.
+                in_training, dtype = unit.callee.kind == "gradient" and not is_widened, call.dtype
+                result = entry.examine(call, "reverse", "eager", None, explain=explain, situations=in_training).result
+        except DeviceLost as lost:
+            result = Result(verdict="crash", reason=str(lost))
+        except Exception as error:
+            result = Result(verdict="error", reason=describe(error))
+        if result.reason.startswith(_RAISED) and not self.step_raised:  # it did not in the step, so this is our doing
+            result = Result(verdict="error", reason=result.reason)
+        result.dtype = dtype
+        return _without_data(result, part)
+
+
+def _without_data(result: Result, part: Part) -> Result:
+    """An op need not give a gradient to labels. Where tensors do not say which they are, a zero is taken to."""
+    optional = {name for name, value in part.inputs.items() if value.is_optional}
+    faults = result.diagnosis.faults if result.verdict == "fail" and result.diagnosis else []
+    if faults and all(fault.input in optional and {"zero", "missing"} & set(fault.patterns) for fault in faults):
+        names = [fault.input for fault in faults]
+        result.verdict, result.reason, result.diagnosis, result.worst = "pass", "", None, None
+        result.warnings += [Notice("constant", f"{name} gets no gradient, and was taken for data") for name in names]
+    return result

@@ -1,0 +1,97 @@
+"""What `locate` needs of a framework."""
+
+import functools
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any, NoReturn
+
+from gradaudit.backends.base import Backend
+from gradaudit.locating import lines
+from gradaudit.locating.units import Callee, Recording, Unit, Value
+
+# Is told of a call, and makes it or stands in for it.
+Listener = Callable[[Callee, tuple[Any, ...], dict[str, Any]], Any]
+Finish = Callable[["Recorder", Recording], NoReturn]
+
+
+class Recorder(ABC):
+    can_cut = True  # a unit can run with stand-ins for its children
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+
+    @abstractmethod
+    def record(self, step: Callable[..., Any], inputs: Sequence[Any]) -> Recording:
+        """Run the step forward and backward, and leave the model as it was."""
+
+    @abstractmethod
+    def lie_in_wait(self, script: str, finish: Finish, undo: ExitStack) -> None:
+        """Record what this thread does from now on, and call `finish` at its first backward pass."""
+
+    def surrounded(self, unit: Unit, is_widened: bool) -> Callable[..., Any]:
+        """A hand-written gradient's function, as the step called it."""
+        return unit.callee.run
+
+    def replaying(
+        self, units: Sequence[Unit], outside: dict[Value, Any], precision: str | None, listener: Listener
+    ) -> AbstractContextManager[Any]:
+        """Around a call of the first unit, in which all of these run, with other tensors for what they reach.
+
+        With a `precision`, they compute in it alone.
+        """
+        return nullcontext()
+
+    def dress(self, tensor: Any, value: Value) -> Any:
+        """A stand-in, with whatever the real tensor carried beside its numbers."""
+        return tensor
+
+    def keeps_dtype(self, value: Value) -> bool:
+        """Whether a weight cannot be given values of another type."""
+        return False
+
+    def set_random_state(self, state: Any) -> None:
+        """Back to a state that a unit noted."""
+        return None
+
+    def non_finite_line(self, unit: Unit) -> str | None:
+        """The line of its own code whose derivative was the first that is not finite."""
+        return None
+
+
+def step_callee(step: Callable[..., Any]) -> Callee:
+    return Callee("step", step, step, lines.name_of(step).strip("<>"), lines.of_function(step))
+
+
+def script_unit(script: str) -> Unit:
+    return Unit(Callee("step", None, lambda: None, script, None), is_replayable=False)
+
+
+def patch(undo: ExitStack, owner: Any, name: str, replacement: Callable[..., Any], as_class: Any = None) -> None:
+    """In this thread, until undone, `replacement(original, ...)` is called in place of a function or method.
+
+    `as_class` is the original of a class method, as a function of the class.
+    """
+    original, thread = as_class or getattr(owner, name), threading.get_ident()
+
+    @functools.wraps(original)
+    def either(*args: Any, **kwargs: Any) -> Any:
+        is_ours = threading.get_ident() == thread
+        return replacement(original, *args, **kwargs) if is_ours else original(*args, **kwargs)
+
+    if name in vars(owner):
+        undo.callback(setattr, owner, name, vars(owner)[name])
+    else:
+        undo.callback(delattr, owner, name)
+    setattr(owner, name, classmethod(either) if as_class else either)
+
+
+@contextmanager
+def setting(owner: Any, name: str, value: Any) -> Iterator[None]:
+    before = getattr(owner, name)
+    setattr(owner, name, value)
+    try:
+        yield
+    finally:
+        setattr(owner, name, before)

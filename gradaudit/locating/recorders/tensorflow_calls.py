@@ -1,0 +1,98 @@
+"""Seeing the calls of Keras layers and custom gradients, and making them again."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import keras
+import tensorflow as tf
+from keras.src.backend.common import global_state
+from tensorflow.python.eager import record
+from tensorflow.python.ops import custom_gradient
+
+from gradaudit.backends import keras_state
+from gradaudit.locating import lines
+from gradaudit.locating.recorders.base import Listener, patch
+from gradaudit.locating.units import Callee
+
+_CALL, _APPLY = keras.Layer.__call__, custom_gradient._eager_mode_decorator
+
+
+def intercept(undo: ExitStack, listener: Listener) -> None:
+    """Tracing and checkpointing are switched off, since they hide or repeat the calls."""
+
+    def call(original: Any, layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        is_symbolic = any(isinstance(leaf, keras.KerasTensor) for leaf in keras.tree.flatten([args, kwargs]))
+        if is_symbolic or not tf.executing_eagerly():
+            return _CALL(layer, *args, **kwargs)
+        return listener(_layer(layer), args, kwargs)
+
+    def apply(original: Any, function: Any, args: Any, kwargs: Any) -> Any:
+        if function.__qualname__.startswith("recompute_grad.") and lines.is_stock(function):
+            return _checkpointed(function)(*args, **kwargs)
+        if lines.is_stock(function):
+            return _APPLY(function, args, kwargs)
+        return listener(_gradient(function), args, kwargs)
+
+    patch(undo, keras.Layer, "__call__", call)
+    patch(undo, custom_gradient, "_eager_mode_decorator", apply)
+    undo.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())
+    tf.config.run_functions_eagerly(True)
+
+
+def stored(item: Any) -> Any:
+    """TensorFlow's own variable behind one of Keras."""
+    return item._value if isinstance(item, keras.Variable) else item
+
+
+@contextmanager
+def replaying(
+    layers: Sequence[Any], stand_ins: list[tuple[Any, Any]], precision: str | None, listener: Listener
+) -> Iterator[None]:
+    """Inside the scope nothing is written back, so moving averages stay put and dropout repeats its mask."""
+    with ExitStack() as undo:
+        scope = keras.StatelessScope()
+        for variable, tensor in stand_ins:
+            if isinstance(variable, keras.Variable):
+                scope.state_mapping[id(variable)] = tensor
+                keras_state.swap(variable, "_dtype", tensor.dtype.name, undo)
+            else:
+                undo.callback(_put_back, variable, variable.numpy())
+                keras_state.tie(variable, tensor)
+        for layer in {id(layer): layer for layer in layers}.values() if precision else ():
+            keras_state.retype(layer, keras.DTypePolicy(precision), layer.compute_dtype, undo)
+        undo.enter_context(scope)
+        intercept(undo, listener)
+        yield
+
+
+def _put_back(variable: Any, values: Any) -> None:
+    with record.stop_recording():
+        variable.assign(values)
+
+
+def _layer(layer: Any) -> Callee:
+    # A layer that is not told whether it is training takes its caller's word.
+    context = global_state.get_global_attribute("current_call_ctx")
+    training = context and context.get_value("training")
+    inherited = {} if training is None else {"training": training}
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return _CALL(layer, *args, **(inherited | kwargs))
+
+    given = [vars(layer).get(name) for name in ("function", "activation")]  # as to Lambda or Dense
+    code = next((each for each in [layer.call, *given] if not lines.is_stock(each)), layer.call)
+    return Callee("layer", layer, run, type(layer).__name__, lines.of_function(code), is_stock=lines.is_stock(code))
+
+
+def _gradient(function: Any) -> Callee:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return _APPLY(function, args, kwargs)
+
+    return Callee(
+        "gradient", function, run, function.__name__, lines.of_function(function), spec=lines.spec_of(function)
+    )
+
+
+def _checkpointed(inner: Any) -> Any:
+    return inner.__closure__[inner.__code__.co_freevars.index("f")].cell_contents

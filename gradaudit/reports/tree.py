@@ -1,0 +1,117 @@
+"""A model on the terminal, with a verdict for each part."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from rich.console import Console
+from rich.text import Text
+from rich.tree import Tree
+
+from gradaudit.model import prose
+from gradaudit.model.report import Branch, Report
+from gradaudit.model.result import FINDINGS
+from gradaudit.reports import faults, summary, terminal
+from gradaudit.reports.terminal import text
+
+_FOLDED_RUN = 3  # this many sound neighbours share a line
+_NAMED, _NOTES = 3, 8
+
+
+def show(console: Console, report: Report, commands: Mapping[str, str], verbose: bool) -> None:
+    """`commands` has, for each culprit, how to check it alone."""
+    console.print(_tree(report.tree, "", verbose, is_trunk=True))
+    for number, culprit in enumerate(report.culprits, 1):
+        console.print()
+        console.print(
+            Text.assemble((f"Culprit {number} of {len(report.culprits)}: ", "bold red"), text(culprit.op, "bold"))
+        )
+        terminal.show_result(console, culprit)
+        if culprit.op in report.saved:
+            console.print(text(f"  Its tensors are in {report.saved[culprit.op]}.", "dim"), soft_wrap=True)
+        if culprit.op in commands:
+            console.print("  Check it alone:", style="dim")
+            console.print(text(f"  {commands[culprit.op]}"), soft_wrap=True)
+    console.print()
+    notes = list(_notes(report, verbose))
+    for note in notes[: None if verbose else _NOTES]:
+        console.print(note)
+    if len(notes) > _NOTES and not verbose:
+        console.print(f"... and {len(notes) - _NOTES} more notes; -v lists them all")
+    console.print(text(closing_line(report), "bold"))
+
+
+def closing_line(report: Report) -> str:
+    found = f"Found {_count(len(report.culprits), 'culprit')}" if report.culprits else "No culprit found"
+    audited = f"Audited {_count(len(report.results), 'unit')}" + f": {summary.counts_text(report.results)}" * bool(
+        report.results
+    )
+    left = f"Not audited: {len(report.unaudited):,}" if report.unaudited else "None was left out"
+    return f"{found}. {audited}. {left}." + " That is inconclusive." * (report.verdict == "inconclusive")
+
+
+def _tree(branch: Branch, above: str, verbose: bool, is_trunk: bool = False) -> Tree:
+    """The trunk, from the step down to the first fork, is open even if all is well."""
+    is_open = verbose or is_trunk or not _is_sound(branch)
+    node = Tree(_label(branch, above, is_open), guide_style="dim")
+    children = [child for child in branch.children if _has_news(child)] if is_open else []
+    while children:
+        sound = next((position for position, child in enumerate(children) if not _is_sound(child)), len(children))
+        if sound >= _FOLDED_RUN and not verbose:
+            names = f"{_name(children[0], branch.op)} ... {_name(children[sound - 1], branch.op)}"
+            node.add(Text.assemble(text(names), _all_pass(children[:sound])))
+            del children[:sound]
+        else:
+            is_only = is_trunk and sum(bool(child.children) for child in branch.children) == 1
+            node.children.append(_tree(children.pop(0), branch.op, verbose, is_only))
+    return node
+
+
+def _label(branch: Branch, above: str, is_open: bool) -> Text:
+    label = Text.assemble(text(_name(branch, above)), text(f" ({branch.kind})" * bool(branch.kind), "dim"))
+    if not is_open and len(_audited([branch])) > 1:
+        return label + _all_pass([branch])
+    if branch.result:
+        status = prose.status(branch.result)
+        is_wrong = status in FINDINGS
+        return label + Text(f"  {status.upper() if is_wrong else status}", terminal.style_of(status))
+    return label + (Text("  not audited", "yellow") if branch.unaudited else Text("" if is_open else "  pass", "green"))
+
+
+def _name(branch: Branch, above: str) -> str:
+    path = above.partition(": ")[0]
+    return branch.op.removeprefix(f"{path}.").removeprefix(f"{path}: ")
+
+
+def _all_pass(branches: list[Branch]) -> Text:
+    return Text(f"  {len(_audited(branches)):,} pass", "green")
+
+
+def _audited(branches: list[Branch]) -> list[Branch]:
+    return [each for branch in branches for each in branch.walk() if each.result]
+
+
+def _has_news(branch: Branch) -> bool:
+    return any(each.result or each.unaudited for each in branch.walk())
+
+
+def _is_sound(branch: Branch) -> bool:
+    return not any(each.unaudited or (each.result and each.result.verdict != "pass") for each in branch.walk())
+
+
+def _notes(report: Report, verbose: bool) -> Iterator[Text]:
+    """Units with one reason share a line."""
+    said = [("not audited", why, op) for op, why in report.unaudited.items()]
+    for result in report.results:
+        if (status := prose.status(result)) in ("known", "inconclusive"):
+            said.append((status, result.known or result.reason, result.op))
+        said += [("warning", f"{notice.name}: {notice.message}", result.op) for notice in result.warnings]
+    for (status, why), _ in Counter((status, why) for status, why, _ in said).items():
+        ops = [op for *key, op in said if key == [status, why]]
+        named = faults.listed(ops, None if verbose else _NAMED)
+        yield Text.assemble(
+            Text(f"{status.capitalize()}: ", "cyan" if status == "known" else "yellow"), text(f"{named}: {why}")
+        )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
