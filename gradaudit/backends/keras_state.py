@@ -71,7 +71,7 @@ class KerasState(State):
 
     def call(self, run: Callable[[], Any], values: list[Any], dtype: str, under_test: str) -> Any:
         for weight, value in zip(self._plain, values[len(self._scoped) :], strict=True):
-            tie(weight.variable, value)
+            _tie(weight.variable, value)
         pairs = list(zip(self._scoped, values, strict=False))
         if not (self._layers or pairs or self._seeded):
             return run()
@@ -143,7 +143,7 @@ def _plain_weight(variable: Any, known: dict[int, str]) -> Weight:
     return Weight(known.get(id(variable)) or variable.name.partition(":")[0], variable, True, fixed_dtype=True)
 
 
-def tie(variable: Any, value: Any) -> None:
+def _tie(variable: Any, value: Any) -> None:
     """Give a variable a value, and tell autodiff that whatever reads the one depends on the other."""
     variable.assign(value)
     record.record_operation("Tie", [variable.handle], [value], lambda *gradient: gradient, lambda *tangent: tangent)

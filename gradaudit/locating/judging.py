@@ -1,5 +1,6 @@
 """The verdict on one call of one unit."""
 
+import gc
 import time
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from gradaudit.model.errors import describe
 from gradaudit.model.result import Notice, Result
 
 _RAISED = "the backward pass raised"
+_LARGE = 2**20  # elements
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,9 @@ class Judge:
             result = Result(verdict="error", reason=describe(error))
         if result.reason.startswith(_RAISED) and not self.step_raised:  # it did not in the step, so this is our doing
             result = Result(verdict="error", reason=result.reason)
-        result.dtype = dtype
+        result.dtype, call = dtype, None
+        if part.size > _LARGE:
+            gc.collect()  # a check's working copies refer to each other, and would pile up
         return _without_data(result, part)
 
 

@@ -148,7 +148,9 @@ class _Replay:
             def thaw(path: str, leaf: Any) -> Any:
                 if is_value(leaf) and leaf not in current:
                     current[leaf] = backend.can.copy(self._stand_ins.constant(leaf, precision))
-                return recorder.dress(current[leaf], leaf) if is_value(leaf) else backend.can.copy(leaf)
+                if is_value(leaf):
+                    current[leaf] = recorder.dress(current[leaf], leaf)
+                return current[leaf] if is_value(leaf) else backend.can.copy(leaf)
 
             return nesting.mapped(frozen, lambda item: is_value(item) or backend.is_tensor(item), thaw)
 
@@ -166,7 +168,12 @@ class _Replay:
             current.update({v: found[p] for p, v in child.inputs.items() if v.maker is unit and p in found})
             if child.random_after is not child.random_before:
                 recorder.set_random_state(child.random_after)
-            return thawed(child.returned)
+            returned = thawed(child.returned)
+            # Copies lose their gradient where the caller has switched autodiff off.
+            return returned if child.has_gradients else nesting.mapped(returned, backend.is_tensor, copied)
+
+        def copied(path: str, tensor: Any) -> Any:
+            return backend.can.copy(tensor)
 
         def really(callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             return callee.run(*args, **kwargs)

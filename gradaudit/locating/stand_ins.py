@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradaudit.backends.base import Backend
 from gradaudit.locating import nesting
 from gradaudit.locating.recorders.base import Recorder
 from gradaudit.locating.units import Value, is_value
@@ -29,8 +28,9 @@ class Sums:
     verdict, and the checks hold a few thousand numbers in place of millions.
     """
 
-    def __init__(self, backend: Backend, array: np.ndarray) -> None:
-        self._backend, self._array = backend, array
+    def __init__(self, recorder: Recorder, array: np.ndarray) -> None:
+        # Not the recorder itself, through which the checks would find the whole model.
+        self._backend, self._shifted, self._array = recorder.backend, type(recorder).shifted, array
         axis = max(range(array.ndim), key=lambda axis: (array.shape[axis] <= _LONGEST_AXIS, array.shape[axis]))
         self.shape = tuple(size if each == axis else 1 for each, size in enumerate(array.shape))
         typical = np.abs(np.nan_to_num(array.reshape(-1)[:: -(-array.size // _SAMPLE)].astype(complex))).mean()
@@ -43,11 +43,11 @@ class Sums:
         if (dtype := backend.dtype(step)) not in self._typed:
             kind = dtypes.numpy_dtype(dtype)
             self._typed[dtype] = (
-                backend.tensor(self._array.astype(kind, copy=False)),
+                backend.tensor(self._array.astype(kind)),
                 backend.tensor(self._signs.astype(kind)),
             )
         base, signs = self._typed[dtype]
-        return base + signs * step
+        return self._shifted(base, signs, step)
 
 
 class StandIns:
@@ -63,12 +63,11 @@ class StandIns:
             array, strides, is_judged = value.held, value.strides, name in part.inputs
             limit = _WEIGHT if value.is_weight and not part.unit.is_hand_written else _ANY
             if is_judged and array.size > limit and max(array.shape) < array.size:
-                sums = self._sums[position] = Sums(self._backend, array)
+                sums = self._sums[position] = Sums(recorder, array)
                 name, array, strides = f"{name} (in sums)", np.zeros(sums.shape, array.dtype), None
-            is_fixed = not part.unit.is_hand_written and recorder.keeps_dtype(value)
             is_half = array.dtype.name in ("float16", "bfloat16")
-            dtype = "float32" if is_widened and is_half and not is_fixed else None
-            self.tensors.append(Tensor.of(name, array, dtype, wrt=is_judged, strides=strides, fixed_dtype=is_fixed))
+            dtype = "float32" if is_widened and is_half else None
+            self.tensors.append(Tensor.of(name, array, dtype, wrt=is_judged, strides=strides))
 
     def given(self, tensors: Sequence[Any]) -> tuple[str | None, dict[Value, Any]]:
         """The precision that the checks have asked for, unless it is the step's own, and a tensor for each input."""

@@ -47,9 +47,10 @@ class Recorder(ABC):
         """A stand-in, with whatever the real tensor carried beside its numbers."""
         return tensor
 
-    def keeps_dtype(self, value: Value) -> bool:
-        """Whether a weight cannot be given values of another type."""
-        return False
+    @staticmethod
+    def shifted(base: Any, signs: Any, step: Any) -> Any:
+        """A large tensor, a step away."""
+        return base + signs * step
 
     def set_random_state(self, state: Any) -> None:
         """Back to a state that a unit noted."""

@@ -71,6 +71,8 @@ class EagerRecorder(Recorder):
             caller.children.append(unit)
             self.end(unit, returned)
             caller.given.update(unit.outputs.values())
+            if caller.has_gradients and not unit.has_gradients:
+                caller.stops.update(dict.fromkeys(unit.outputs.values(), unit.site))
         return returned
 
     def begin(self, unit: Unit, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

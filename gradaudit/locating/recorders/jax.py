@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src import ad_util
+from jax._src.lax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from gradaudit.backends.base import Backend
@@ -130,7 +130,7 @@ class JaxRecorder(Recorder):
             jax.clear_caches()
             patch(undo, jax.custom_vjp, "__call__", self._call)
             patch(undo, jax.custom_jvp, "__call__", self._call)
-            patch(undo, ad_util.stop_gradient_p, "bind", stop)
+            patch(undo, lax, "_stop_gradient", stop)
             yield
 
     def _call(self, original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -200,7 +200,7 @@ class JaxRecorder(Recorder):
         return None
 
 
-_STOPPING = ("stop", "_stop", "stop_gradient", "tree_map", "<genexpr>", "unflatten")
+_STOPPING = ("stop_gradient", "tree_map", "<genexpr>", "unflatten")
 
 
 def _is_float(item: Any) -> bool:

@@ -86,13 +86,13 @@ class TensorFlowRecorder(EagerRecorder):
 
         tensorflow_calls.intercept(undo, self.on_call)
         for name in ("assign", "assign_add", "assign_sub"):
-            patch(undo, resource_variable_ops.BaseResourceVariable, name, write)
+            patch(undo, resource_variable_ops.ResourceVariable, name, write)
         patch(undo, ops._EagerTensorBase, "_numpy", escape)
         op_callbacks.add_op_callback(self._on_op)
         undo.callback(op_callbacks.remove_op_callback, self._on_op)
 
     def _on_op(self, kind: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> None:
-        if graph is not None or kind in _SHAPE_ONLY:
+        if graph is not None or (kind := tf.compat.as_str(kind)) in _SHAPE_ONLY:
             return
         handles = [x for x in inputs if isinstance(x, tf.Tensor) and x.dtype == tf.resource]
         if self.is_paused:
@@ -168,9 +168,6 @@ class TensorFlowRecorder(EagerRecorder):
                 value.origin, value.array = variable, self.backend.array(stored(variable).read_value())
                 value.name = names.get(id(variable), variable.name.partition(":")[0])
 
-    def keeps_dtype(self, value: Value) -> bool:
-        return isinstance(value.origin, tf.Variable)
-
     def dress(self, tensor: Any, value: Value) -> Any:
         if value.mask is not None:
             tensor._keras_mask = value.mask
@@ -182,9 +179,9 @@ class TensorFlowRecorder(EagerRecorder):
     ) -> Iterator[None]:
         stand_ins = {id(v.origin): (v.origin, x) for v, x in outside.items() if self.backend.can.is_variable(v.origin)}
         for value in (value for unit in units for value in unit.outside) if precision else ():
-            if isinstance(frozen := value.origin, keras.Variable) and id(frozen) not in stand_ins:
+            if self.backend.can.is_variable(frozen := value.origin) and id(frozen) not in stand_ins:
                 if (key := (id(frozen), str(precision))) not in self._casts:
-                    self._casts[key] = tf.cast(stored(frozen), dtypes.like(str(precision), frozen.dtype))
+                    self._casts[key] = tf.cast(stored(frozen), dtypes.like(str(precision), value.held.dtype.name))
                 stand_ins[id(frozen)] = frozen, self._casts[key]
         layers = [unit.callee.target for unit in units if isinstance(unit.callee.target, keras.Layer)]
         with tensorflow_calls.replaying(layers, list(stand_ins.values()), precision, listener):

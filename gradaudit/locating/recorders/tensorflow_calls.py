@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import keras
 import tensorflow as tf
 from keras.src.backend.common import global_state
-from tensorflow.python.eager import record
+from tensorflow.python import pywrap_tfe
 from tensorflow.python.ops import custom_gradient
+from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
 from gradaudit.backends import keras_state
 from gradaudit.locating import lines
@@ -36,6 +38,7 @@ def intercept(undo: ExitStack, listener: Listener) -> None:
 
     patch(undo, keras.Layer, "__call__", call)
     patch(undo, custom_gradient, "_eager_mode_decorator", apply)
+    patch(undo, pywrap_tfe, "TFE_Py_FastPathExecute", _read_in_python)
     undo.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())
     tf.config.run_functions_eagerly(True)
 
@@ -56,19 +59,36 @@ def replaying(
             if isinstance(variable, keras.Variable):
                 scope.state_mapping[id(variable)] = tensor
                 keras_state.swap(variable, "_dtype", tensor.dtype.name, undo)
-            else:
-                undo.callback(_put_back, variable, variable.numpy())
-                keras_state.tie(variable, tensor)
+            _stand_in(stored(variable), tensor, undo)
         for layer in {id(layer): layer for layer in layers}.values() if precision else ():
             keras_state.retype(layer, keras.DTypePolicy(precision), layer.compute_dtype, undo)
         undo.enter_context(scope)
+        for name in ("assign", "assign_add", "assign_sub"):
+            patch(undo, ResourceVariable, name, lambda original, variable, *args, **kwargs: variable)
         intercept(undo, listener)
         yield
 
 
-def _put_back(variable: Any, values: Any) -> None:
-    with record.stop_recording():
-        variable.assign(values)
+def _stand_in(variable: Any, tensor: Any, undo: ExitStack) -> None:
+    exchanged = {
+        "_dtype": tensor.dtype,
+        "_read_variable_op": lambda no_copy=False: tensor,
+        "sparse_read": partial(tf.gather, tensor),
+        "gather_nd": partial(tf.gather_nd, tensor),
+    }
+    for name, replacement in exchanged.items():
+        keras_state.swap(variable, name, replacement, undo)
+
+
+def _read_in_python(original: Any, *args: Any) -> Any:
+    """An op that is handed a variable reads it in C++, where nothing sees that or can stand in."""
+    return original(*map(_read, args))
+
+
+def _read(item: Any) -> Any:
+    if type(item) in (list, tuple):
+        return type(item)(map(_read, item))
+    return item.value() if isinstance(item, ResourceVariable) else item
 
 
 def _layer(layer: Any) -> Callee:

@@ -167,6 +167,17 @@ class TorchRecorder(EagerRecorder):
     def set_own_random_state(self, state: bytes) -> None:
         torch.set_rng_state(torch.from_numpy(np.frombuffer(state, np.uint8).copy()))
 
+    def dress(self, tensor: Any, value: Value) -> Any:
+        """Code may ask whether a tensor has a gradient, or take that gradient itself."""
+        if tensor.requires_grad or not value.wants_gradient or value.is_weight:
+            return tensor
+        return tensor.detach().requires_grad_().clone()
+
+    @staticmethod
+    def shifted(base: Any, signs: Any, step: Any) -> Any:
+        # Most calls take a step in another input.
+        return torch.addcmul(base, signs, step) if step.requires_grad or step.any() else base
+
     def surrounded(self, unit: Unit, is_widened: bool) -> Callable[..., Any]:
         return torch_replay.under_autocast(unit.callee.run, () if is_widened else unit.surroundings.autocast)
 
