@@ -7,6 +7,7 @@ its peak memory is its own. The time is given in training steps of the same mode
 """
 
 import multiprocessing
+import os
 import resource
 import statistics
 import sys
@@ -138,6 +139,7 @@ def row(make, is_mixed, is_faulty):
 
 
 if __name__ == "__main__":
+    os.environ["USE_HUB_KERNELS"] = "0"  # or transformers may swap a layer for a downloaded kernel
     wrong = 0
     for make, is_mixed, is_faulty in product((llama, distilgpt2, resnet50, mobilenet), (False, True), (False, True)):
         name = f"{make.__name__}, {'bfloat16' if is_mixed else 'float32'}, {'planted' if is_faulty else 'unchanged'}"

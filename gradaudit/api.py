@@ -155,11 +155,12 @@ def locate(
     Raises ValueError for arguments that make no sense, and whatever the step's forward pass raises.
     """
     from gradaudit.locating import recorders, saving, search  # late, like all that `check` does not need
+    from gradaudit.locating.wishes import Wishes
     from gradaudit.reports import bar, files
 
     if not callable(step):
         raise UsageError(f"the first argument must be a function that returns the loss, not {type(step).__name__}")
-    wishes = search.Wishes.of(budget, only, known or {}, allow, seed)
+    wishes = Wishes.of(budget, only, known or {}, allow, seed)
     leaves = [leaf for _, leaf in trees.flatten(inputs)[0]]
     recorder = recorders.create(names.canonical("backend", backend) if backend else backends.infer(leaves, [step]))
     with ExitStack() as undo:

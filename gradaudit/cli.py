@@ -163,7 +163,7 @@ def locate(
     """
     from gradaudit.commands import flags
     from gradaudit.commands.locate import Locate
-    from gradaudit.locating.search import Wishes
+    from gradaudit.locating.wishes import Wishes
 
     settings = flags.over_known(config, locals())
     wishes = Wishes(budget, only or (), settings.known, settings.allow, settings.seed)

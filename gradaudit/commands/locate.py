@@ -17,8 +17,9 @@ from typing import NoReturn
 from gradaudit.commands import output, signals, streams
 from gradaudit.locating import saving, script
 from gradaudit.locating.recorders.base import Recorder
-from gradaudit.locating.search import Search, Wishes
+from gradaudit.locating.search import Search
 from gradaudit.locating.units import Recording
+from gradaudit.locating.wishes import Wishes
 from gradaudit.model.errors import UsageError
 from gradaudit.model.report import Report
 from gradaudit.model.result import Run

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from gradaudit.backends.context import DeviceLost
 from gradaudit.checks import entry
+from gradaudit.checks.subject.call import Call
 from gradaudit.locating.parts import Part
 from gradaudit.locating.recorders.base import Recorder
 from gradaudit.model.errors import describe
@@ -40,9 +41,8 @@ class Judge:
 
     def _at_best(self, part: Part) -> Result:
         """Half precision can hide a fault of a few per cent, which float32 shows in the same code."""
-        result, unit = self._examine(part, False), part.unit
-        is_suspect = unit.is_hand_written or unit.stop_lines or unit.hook_name or unit.is_opaque
-        if result.verdict == "fail" or not part.is_narrow or not (is_suspect or result.verdict != "pass"):
+        result = self._examine(part, False)
+        if result.verdict == "fail" or not part.is_narrow or (result.verdict == "pass" and not part.unit.is_suspect):
             return result
         wide = self._examine(part, True)
         if wide.verdict == "fail" and not wide.reason.startswith(_RAISED):
@@ -52,6 +52,7 @@ class Judge:
 
     def _examine(self, part: Part, is_widened: bool, explain: bool = True) -> Result:
         backend, unit, dtype = self.recorder.backend, part.unit, ""
+        call: Call | None
         try:
             with backend.context.session(unit.device, tf32=False):
                 call = part.bind(self.recorder, is_widened, self.deadline, self.allow, self.seed)
@@ -64,10 +65,18 @@ class Judge:
             result = Result(verdict="error", reason=describe(error))
         if result.reason.startswith(_RAISED) and not self.step_raised:  # it did not in the step, so this is our doing
             result = Result(verdict="error", reason=result.reason)
+        if result.verdict == "pass" and part.fixed:
+            add_reason(
+                result, f"{', '.join(part.fixed)} was held fixed: it is large, and its gradient is the framework's"
+            )
         result.dtype, call = dtype, None
         if part.size > _LARGE:
             gc.collect()  # a check's working copies refer to each other, and would pile up
         return _without_data(result, part)
+
+
+def add_reason(result: Result, more: str) -> None:
+    result.reason = f"{result.reason}; {more}" if result.reason else more
 
 
 def _without_data(result: Result, part: Part) -> Result:

@@ -22,6 +22,8 @@ from gradaudit.model import dtypes
 from gradaudit.model.arguments import Args
 from gradaudit.model.options import Options
 
+_LARGE_WEIGHT = 2**23  # elements
+
 
 class OutOfTime(BaseException):
     """Not an Exception, which the checks would take for the function's own."""
@@ -41,6 +43,7 @@ class Part:
     is_cut: bool
     inputs: dict[str, Value]  # the differentiated ones
     exits: dict[str, Exit]  # those that the loss depends on
+    fixed: dict[str, Value]  # weights that are too large to be worth it
 
     @classmethod
     def of(cls, unit: Unit, is_cut: bool) -> "Part | None":
@@ -64,7 +67,9 @@ class Part:
         inputs = _distinct({name: v for name, v in inputs.items() if v.held.size}, lambda value: value)
         exits = _distinct({name: e for name, e in exits.items() if e.value.is_needed}, lambda each: each.value)
         has_inputs = inputs or (unit.is_hand_written and unit.outside)
-        return cls(unit, is_cut, inputs, exits) if has_inputs and exits and unit.has_gradients else None
+        fixed = _too_large(inputs) if not any(each.is_suspect for each in inside or [unit]) else {}
+        inputs = {name: value for name, value in inputs.items() if name not in fixed}
+        return cls(unit, is_cut, inputs, exits, fixed) if has_inputs and exits and unit.has_gradients else None
 
     @property
     def size(self) -> int:
@@ -106,6 +111,12 @@ class Part:
         return {name: each.path for name, each in self.exits.items()}
 
 
+def _too_large(inputs: dict[str, Value]) -> dict[str, Value]:
+    """Each call of the checks would copy such a weight, and their graphs would keep the copies."""
+    large = {name: value for name, value in inputs.items() if value.is_weight and value.held.size > _LARGE_WEIGHT}
+    return large if len(large) < len(inputs) else {}
+
+
 def _timed(function: Callable[..., dict[str, Any]], deadline: float) -> Callable[..., Any]:
     def call(*tensors: Any) -> Any:
         if time.monotonic() > deadline:
@@ -142,6 +153,7 @@ class _Replay:
     def __call__(self, *tensors: Any) -> dict[str, Any]:
         recorder, unit, backend = self._recorder, self._part.unit, self._recorder.backend
         precision, current = self._stand_ins.given(tensors)
+        current |= {value: self._stand_ins.constant(value, precision) for value in self._part.fixed.values()}
         waiting, outputs = list(enumerate(unit.children))[::-1], dict[str, Any]()
 
         def thawed(frozen: Any) -> Any:

@@ -90,6 +90,11 @@ class Unit:
         return self.callee.kind in ("gradient", "hook")
 
     @property
+    def is_suspect(self) -> bool:
+        """Whether its own code can give a wrong gradient, if the framework's own gradients are right."""
+        return bool(self.is_hand_written or self.hook_name or self.is_opaque or any(self.stop_lines))
+
+    @property
     def op(self) -> str:
         name = self.hook_name if self.callee.kind == "layer" else self.callee.name
         return ": ".join(filter(None, [self.path, name]))

@@ -4,6 +4,7 @@ import inspect
 import io
 import json
 import pickle
+import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -117,11 +118,9 @@ def _as_arguments(path: Path, found: Any, target: Callable[..., Any]) -> Args:
     """By their names where those are the function's, and otherwise in the file's order."""
     if isinstance(found, dict) and any(str(key).startswith(_INPUT) for key in found):  # a saved case
         found = {key.removeprefix(_INPUT): item for key, item in found.items() if key.startswith(_INPUT)}
-    items = (
-        dict(found)
-        if isinstance(found, dict)
-        else dict(enumerate(found if isinstance(found, list | tuple) else [found]))
-    )
+    if not isinstance(found, dict):
+        found = dict(enumerate(found if isinstance(found, list | tuple) else [found]))
+    items = {str(key): item for key, item in found.items()}
     names, keywords = reach.parameter_names(target, len(items)), _keywords(target)
     if set(items) == set(names):
         positional, named = [items[name] for name in names], {}
@@ -129,10 +128,10 @@ def _as_arguments(path: Path, found: Any, target: Callable[..., Any]) -> Args:
         count = next(position for position, name in enumerate(names) if name not in items)
         positional = [items.pop(name) for name in names[:count]]
         named = items
-    elif all(str(key).removeprefix("arr_").isdecimal() for key in items):
-        positional, named = [items[key] for key in sorted(items, key=lambda k: int(str(k).removeprefix("arr_")))], {}
+    elif all(key.removeprefix("arr_").isdecimal() for key in items):
+        positional, named = [items[key] for key in sorted(items, key=lambda k: int(k.removeprefix("arr_")))], {}
     elif len(items) > 1 and (path.suffix.lower() == ".safetensors" or set(items) & set(names)):
-        raise UsageError(f"{path} holds {', '.join(map(str, items))}, and the function takes {', '.join(names)}")
+        raise UsageError(f"{path} holds {', '.join(items)}, and the function takes {', '.join(names)}")
     else:
         positional, named = list(items.values()), {}
     return Args(*map(_as_tensors, names, positional), **{name: _as_tensors(name, it) for name, it in named.items()})
@@ -151,9 +150,9 @@ def _as_tensors(name: str, item: Any) -> Any:
 
 
 def _read_npz(path: Path) -> dict[str, np.ndarray]:
-    with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
-        # The smallest element takes a byte, and the largest 16.
-        _require_small(path, sum(member.file_size for member in file.zip.infolist()) // 16)
+    with zipfile.ZipFile(path) as archive:  # before anything is unpacked; the largest element takes 16 bytes
+        _require_small(path, sum(member.file_size for member in archive.infolist()) // 16)
+    with np.load(path, allow_pickle=False) as file:
         arrays = {key: file[key] for key in file.files}
     _require_small(path, sum(array.size for key, array in arrays.items() if not key.startswith(_UPSTREAM)))
     return arrays

@@ -46,7 +46,11 @@ def test_a_sound_model_passes_and_is_left_as_it_was():
     before = [variable.numpy().copy() for variable in model.variables]
     report = locate(model, tf.function)
     assert (report.verdict, report.unaudited) == ("pass", {})
-    assert next(result for result in report.results if result.op == "norm").gradients.keys() == {"inputs", "gamma", "beta"}
+    assert next(result for result in report.results if result.op == "norm").gradients.keys() == {
+        "inputs",
+        "gamma",
+        "beta",
+    }
     np.testing.assert_equal([variable.numpy() for variable in model.variables], before)
     assert not tf.config.functions_run_eagerly()
 

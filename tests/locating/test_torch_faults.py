@@ -68,7 +68,9 @@ def test_a_parent_is_named_for_its_own_code_between_its_children(code):
 
 
 def test_a_fault_in_a_large_weight_is_found_in_sums():
-    wide = Own(lambda self, x: (x @ (self.w / self.w.detach().norm(dim=0)))[:, :3], w=nn.Parameter(torch.randn(3, 20000)))
+    wide = Own(
+        lambda self, x: (x @ (self.w / self.w.detach().norm(dim=0)))[:, :3], w=nn.Parameter(torch.randn(3, 20000))
+    )
     (culprit,) = locate(around(wide)).culprits
     assert culprit.worst.input == "w (in sums)"
 

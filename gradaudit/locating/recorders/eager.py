@@ -160,9 +160,9 @@ class EagerRecorder(Recorder):
         return nesting.mapped(list(inputs), lambda it: isinstance(it, np.ndarray), lambda _, a: self.backend.tensor(a))
 
     def set_random_state(self, state: Any) -> None:
-        python, (kind, key, *rest), own = state
+        python, (kind, key, position, has_spare, spare), own = state
         random.setstate(python)
-        np.random.set_state((kind, np.frombuffer(key, np.uint32), *rest))
+        np.random.set_state((kind, np.frombuffer(key, np.uint32), position, has_spare, spare))
         self.set_own_random_state(own)
 
     def _random_state(self) -> Any:

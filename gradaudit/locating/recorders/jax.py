@@ -62,7 +62,7 @@ class JaxRecorder(Recorder):
 
         undo.enter_context(jax.disable_jit())
         for name, replacement in (("grad", grad), ("value_and_grad", grad), ("vjp", vjp)):
-            patch(undo, jax, name, replacement)  # type: ignore[arg-type]
+            patch(undo, jax, name, replacement)
 
     def _record(
         self, callee: Callee, run: Any, args: Any, kwargs: Any, trained: Sequence[int], surely: Sequence[int]
@@ -107,9 +107,9 @@ class JaxRecorder(Recorder):
         jax.effects_barrier()
         for number, unit, values in sorted(self._calls, key=lambda call: call[0]):
             root.children.append(unit)
-            for value, is_sure in zip(values, sure.get(number, [not sure] * len(values)), strict=False):
-                if value:
-                    value.is_optional = not is_sure
+            for given, is_sure in zip(values, sure.get(number, [not sure] * len(values)), strict=False):
+                if given:
+                    given.is_optional = not is_sure
         self._backward = lambda: differentiate(surely)[1](jax.tree.map(jnp.ones_like, loss))
         trained_surely = [value for value in weights if not value.is_optional]
         return Recording(root, np.asarray(jax.tree.leaves(loss)[0]), trained_surely, error)

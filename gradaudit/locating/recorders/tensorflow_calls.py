@@ -1,5 +1,6 @@
 """Seeing the calls of Keras layers and custom gradients, and making them again."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -41,6 +42,7 @@ def intercept(undo: ExitStack, listener: Listener) -> None:
     patch(undo, pywrap_tfe, "TFE_Py_FastPathExecute", _read_in_python)
     undo.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())
     tf.config.run_functions_eagerly(True)
+    warnings.filterwarnings("ignore", "Even though the `tf.config")  # tf.data's, of an option that the user never set
 
 
 def stored(item: Any) -> Any:

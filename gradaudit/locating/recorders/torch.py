@@ -70,7 +70,7 @@ class TorchRecorder(EagerRecorder):
         patch(undo, torch.amp.GradScaler, "scale", lambda original, scaler, loss: loss)
 
     def _watch(self, undo: ExitStack) -> None:
-        torch_calls.intercept(undo, self._on_call, self._as_one_op)
+        torch_calls.intercept(undo, self._on_call, self.as_one_op)
         undo.enter_context(_Ops(self))
 
     def _on_call(self, callee: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -79,7 +79,7 @@ class TorchRecorder(EagerRecorder):
         with self.hooks.of_module(callee.target):
             return self.on_call(callee, args, kwargs)
 
-    def _as_one_op(self, function: Any, args: Any, kwargs: Any) -> Any:
+    def as_one_op(self, function: Any, args: Any, kwargs: Any) -> Any:
         if self.is_paused or torch._C._are_functorch_transforms_active():
             return function(*args, **kwargs)
         with setting(self, "is_paused", True):
@@ -203,7 +203,7 @@ class _Ops(TorchFunctionMode):
             return recorder.hooks.of_tensor(*args, **kwargs)
         if callee := torch_calls.custom_op(func):
             return recorder.on_call(callee, args, kwargs)
-        return recorder._as_one_op(func, args, kwargs)
+        return recorder.as_one_op(func, args, kwargs)
 
 
 def _own_line() -> str | None:

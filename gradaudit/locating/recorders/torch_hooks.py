@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from gradaudit.locating import lines
@@ -38,12 +39,16 @@ class Hooks:
     @contextmanager
     def of_module(self, module: Any) -> Iterator[None]:
         """Around a call, which takes its own copy of the hooks."""
+
+        def changed(hook: Any, _: Any) -> None:
+            self._on_modules.setdefault(id(module), hook)
+
         found = [
             (hooks, key, hook) for name in MODULE_HOOKS for hooks in [vars(module)[name]] for key, hook in hooks.items()
         ]
         for hooks, key, hook in found:
             self.observers.setdefault(id(hook), hook)
-            hooks[key] = _telling(hook, 1, lambda _, hook=hook: self._on_modules.setdefault(id(module), hook))
+            hooks[key] = _telling(hook, 1, partial(changed, hook))
         try:
             yield
         finally:

@@ -1,0 +1,45 @@
+"""From failed units to culprits, each with its line."""
+
+from dataclasses import replace
+from typing import Any
+
+from gradaudit.locating import lines, non_finite
+from gradaudit.locating.units import Unit
+from gradaudit.model.result import Diagnosis, Fault, Result
+
+_NAMED_PATHS = 5
+
+
+def explain_stops(result: Result, unit: Unit) -> str | None:
+    """Adds a failed unit's stop-gradients to its diagnosis, and returns the line of the first."""
+    stops = [stop for stop in unit.stop_lines if stop]
+    if result.verdict != "fail" or not stops or not result.diagnosis or "nan" in result.diagnosis.patterns:
+        return None
+    for patterns in (result.diagnosis.patterns, *(fault.patterns for fault in result.diagnosis.faults)):
+        patterns.append("stop-gradient")
+    places = ", and at ".join(f"{stop}: {lines.text(stop)}" for stop in stops)
+    result.diagnosis.hints.append(f"a gradient is stopped at {places}")
+    return stops[0]
+
+
+def not_finite(origin: non_finite.Origin) -> Result:
+    hints = [f"a NaN or an infinity starts at {origin.line}: {lines.text(origin.line)}"] if origin.line else []
+    faults = [Fault(origin.entry.input if origin.entry else "", ["nan"], origin.reason)]
+    diagnosis = Diagnosis(["nan"], hints or ["a NaN or an infinity starts in this unit"], faults=faults)
+    return Result(verdict="fail", reason=origin.reason, worst=origin.entry, diagnosis=diagnosis)
+
+
+def merged(failures: list[Result]) -> list[Result]:
+    """One line of code that is wrong at several paths is one culprit."""
+    alike: dict[Any, list[Result]] = {}
+    for result in sorted(failures, key=lambda each: not (each.diagnosis and each.diagnosis.patterns == ["nan"])):
+        is_shared = result.source and lines.is_written(result.source)
+        alike.setdefault((result.source, result.op.partition(": ")[2]) if is_shared else result.op, []).append(result)
+    culprits = []
+    for first, *others in alike.values():
+        if others:
+            paths = ", ".join(each.op.partition(": ")[0] for each in others[:_NAMED_PATHS])
+            more = f" and {len(others) - _NAMED_PATHS:,} more" * (len(others) > _NAMED_PATHS)
+            first = replace(first, reason=f"{first.reason}; the same code fails in {paths}{more}")
+        culprits.append(first)
+    return culprits
