@@ -53,6 +53,7 @@ def test_a_file_of_schema_version_1_opens_whole():
         if diagnosis := before.pop("diagnosis"):
             assert diagnosis.pop("heat_map").items() <= after["diagnosis"]["heat_map"].items()
             assert diagnosis.items() <= after["diagnosis"].items()
+        assert before["case"].pop("source").items() <= after["case"]["source"].items()
         assert before.pop("case").items() <= after["case"].items()
         assert before.items() <= after.items()
 

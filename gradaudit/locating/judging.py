@@ -1,6 +1,7 @@
 """The verdict on one call of one unit."""
 
 import gc
+import math
 import time
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from gradaudit.locating.parts import Part
 from gradaudit.locating.recorders.base import Recorder
 from gradaudit.model.errors import describe
 from gradaudit.model.result import Notice, Result
+from gradaudit.numerics.accuracy import NO_DIGIT
 
 _RAISED = "the backward pass raised"
 _LARGE = 2**20  # elements
@@ -42,6 +44,10 @@ class Judge:
     def _at_best(self, part: Part) -> Result:
         """Half precision can hide a fault of a few per cent, which float32 shows in the same code."""
         result = self._examine(part, False)
+        if (error := _roughness(result, part)) and (wide := self._examine(part, True)).verdict == "pass":
+            said = f"the framework's own {result.dtype} kernel is off by {error:.0%}, and right in float32"
+            wide.warnings.append(Notice("rough-kernel", said, accepted="rough-kernel" in self.allow))
+            return wide
         if result.verdict == "fail" or not part.is_narrow or (result.verdict == "pass" and not part.unit.is_suspect):
             return result
         wide = self._examine(part, True)
@@ -77,6 +83,17 @@ class Judge:
 
 def add_reason(result: Result, more: str) -> None:
     result.reason = f"{result.reason}; {more}" if result.reason else more
+
+
+def _roughness(result: Result, part: Part) -> float | None:
+    """The error of a stock layer that fails in half precision, while it leaves a correct digit.
+
+    Some CPU kernels keep long sums in half precision. That is the noise of mixed precision, and no fault of the model.
+    """
+    if result.verdict != "fail" or not part.is_narrow or not part.unit.callee.is_stock or part.unit.is_suspect:
+        return None
+    errors = [each.relative_error or math.inf for each in result.gradients.values() if each.verdict == "fail"]
+    return max(errors) if errors and all(error <= NO_DIGIT for error in errors) else None
 
 
 def _without_data(result: Result, part: Part) -> Result:

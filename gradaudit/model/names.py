@@ -24,7 +24,7 @@ PATTERNS = (
     *("approximate", "sums", "precision", "stop-gradient"),
     *SITUATIONS,
 )
-WARNINGS = ("lost-digits", "nan-at-kink", "constant", "memory")
+WARNINGS = ("lost-digits", "nan-at-kink", "constant", "memory", "rough-kernel")
 
 _OTHER_DEVICES = ("mps", "metal", "tpu", "xla", "xpu", "hpu", "npu", "mtia", "meta")
 _TENSORFLOW_PREFIX = re.compile(r"^(/job:localhost)?(/replica:0)?(/task:0)?/?(device:)?")

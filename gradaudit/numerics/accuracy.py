@@ -15,7 +15,7 @@ from gradaudit.numerics.ruling.tolerance import largest, norm, underflow
 from gradaudit.numerics.status import Status, is_judged
 from gradaudit.numerics.streams import signed
 
-_NO_DIGIT = 1 / 5  # a relative error that leaves the first digit in doubt, and that ten roundings in bfloat16 do not
+NO_DIGIT = 1 / 5  # a relative error that leaves the first digit in doubt, and that ten roundings in bfloat16 do not
 _CLEAR_BARS = 4 * MARGIN  # an entry this many bars from zero has a first digit
 _SLOPE_DIGITS, _SHRINK = 0.25, 1 / 64  # a step of the oracle's eps to this power, and one this much shorter
 _STEEPER = 2  # an infinite slope grows by more than this between them
@@ -64,10 +64,10 @@ def lost_digits(problem: Problem, account: Account) -> float | None:
     top = max(largest(want[known]) for want, known in pieces(ruling.numerical, compared))
     large = piecewise(lambda want, known: known & (abs(want) >= top / 2), ruling.numerical, compared)
     bar = max(largest(bar[chosen]) for bar, chosen in pieces(evidence.bar, large))
-    if not top > max(underflow(problem) / _NO_DIGIT, _CLEAR_BARS * bar):
+    if not top > max(underflow(problem) / NO_DIGIT, _CLEAR_BARS * bar):
         return None
     error = _ratio_of(lambda got, want, at: ((got - want)[at], want[at]), evidence.theoretical, ruling.numerical, large)
-    return error if error and error > _NO_DIGIT + problem.rtol else None
+    return error if error and error > NO_DIGIT + problem.rtol else None
 
 
 def nan_at_kink(problem: Problem, account: Account) -> bool:

@@ -79,6 +79,15 @@ def test_a_stop_gradient_is_traced_to_its_line(code):
     assert (culprit.op, culprit.source.rpartition(":")[2]) == ("own", str(code.__code__.co_firstlineno))
 
 
+@pytest.mark.parametrize(("rows", "is_culprit"), [(2300, False), (6000, True)])
+def test_a_stock_kernel_that_sums_in_half_precision_is_a_culprit_once_no_digit_is_left(rows, is_culprit):
+    # TensorFlow sums the gradient of a gather in its own dtype, and float16 stalls at 2,048.
+    layer = layers.Embedding(1, 1, dtype="float16", name="embed")
+    report = gradaudit.locate(lambda ids: tf.reduce_sum(tf.cast(layer(ids), "float32")), np.zeros(rows, "int32"))
+    warned = [notice.name for result in report.results for notice in result.warnings]
+    assert (blamed(report), warned) == ((["embed"], []) if is_culprit else ([], ["rough-kernel"]))
+
+
 def test_a_nan():
     length = Own(lambda self, x: x * tf.sqrt(tf.square(x * [[0], [1], [1]])), name="length")
     assert blamed(locate(around(layers.Activation("tanh"), length))) == ["length"]
