@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from gradaudit.model.result import Result
     from gradaudit.ops.definition import Invalid, op
     from gradaudit.ops.draw import Draw
+    from gradaudit.stand_ins.jax import check_grads
+    from gradaudit.stand_ins.torch import gradcheck, gradgradcheck
     from gradaudit.testing import assert_gradients, parametrize
 
 __version__ = "0.1.0"
@@ -22,7 +24,10 @@ __all__ = [
     "Result",
     "assert_gradients",
     "check",
+    "check_grads",
     "compute_gradient",
+    "gradcheck",
+    "gradgradcheck",
     "locate",
     "op",
     "parametrize",
@@ -36,7 +41,10 @@ _HOMES = {
     "Result": "model.result",
     "assert_gradients": "testing",
     "check": "api",
+    "check_grads": "stand_ins.jax",
     "compute_gradient": "api",
+    "gradcheck": "stand_ins.torch",
+    "gradgradcheck": "stand_ins.torch",
     "locate": "api",
     "op": "ops.definition",
     "parametrize": "testing",

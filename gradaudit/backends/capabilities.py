@@ -57,6 +57,8 @@ class Capabilities:
     flatten: Callable[[Any], tuple[list[tuple[str, Any]], trees.Rebuild]] = trees.flatten
     # An output, which may be sparse or a plain number, as an ordinary tensor.
     dense: Callable[[Any], Any] = lambda output: output
+    # For a sparse tensor, its stored values and the function that makes one like it from others.
+    sparse: Callable[[Any], tuple[Any, Callable[[Any], Any]] | None] = lambda item: None
     # A differentiable copy that a function may write into.
     copy: Callable[[Any], Any] = lambda tensor: tensor
     has_writes: bool = False  # and so `copy` is a real one

@@ -47,6 +47,10 @@ def _dense(item: Any) -> Any:
     return item.flat_values if isinstance(item, tf.RaggedTensor) else tf.convert_to_tensor(item)
 
 
+def _sparse(item: Any) -> tuple[Any, Callable[[Any], Any]] | None:
+    return (item.values, item.with_values) if isinstance(item, tf.SparseTensor) else None
+
+
 def _all_dense(values: Sequence[Any]) -> list[Any]:
     return [None if value is None else _dense(value) for value in values]
 
@@ -92,6 +96,7 @@ class TensorFlow(Backend):
     context = TensorFlowContext(name)
     can = Capabilities(
         dense=_dense,
+        sparse=_sparse,
         is_variable=_is_variable,
         state=KerasState,
         watch=_watch,

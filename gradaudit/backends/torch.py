@@ -24,6 +24,7 @@ _LACKS = any_of(
     r"must (implement the jvp|override the setup_context)",
     r"does not (currently )?support (double backward|complex|automatic differentiation)",
     r"(?i:unsupported dtype|not supported for|Low precision dtypes not supported)",
+    r"unsupported combination of layouts",
 )
 _BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _COMPILERS = {"graph": "aot_eager", "dynamic": "aot_eager", "jit": "inductor"}
@@ -36,6 +37,24 @@ def _name_of(dtype: Any) -> str:
 
 def _is_variable(item: Any) -> bool:
     return isinstance(item, torch.nn.Parameter)
+
+
+def _sparse(item: Any) -> tuple[Any, Callable[[Any], Any]] | None:
+    if not isinstance(item, torch.Tensor) or "sparse" not in str(item.layout):
+        return None
+    size, layout, item = item.shape, item.layout, item.detach()
+    if layout == torch.sparse_coo:
+        item = item.coalesce()
+        indices, make = [item.indices()], partial(torch.sparse_coo_tensor, is_coalesced=True)
+    else:
+        by_rows = layout in (torch.sparse_csr, torch.sparse_bsr)
+        indices = [item.crow_indices(), item.col_indices()] if by_rows else [item.ccol_indices(), item.row_indices()]
+        make = partial(torch.sparse_compressed_tensor, layout=layout)
+
+    def rebuild(values: Any) -> Any:
+        return make(*(each.to(values.device) for each in indices), values.contiguous(), size, check_invariants=False)
+
+    return item.values(), rebuild
 
 
 def _kept_vjp(function: Native, primals: list[Any]) -> Pull | None:
@@ -69,6 +88,7 @@ class Torch(Backend):
     context: TorchContext = CONTEXT
     can = Capabilities(
         dense=dense,
+        sparse=_sparse,
         copy=torch.clone,
         has_writes=True,
         is_variable=_is_variable,
@@ -100,6 +120,8 @@ class Torch(Backend):
 
     def vjp(self, function: Native, primals: Sequence[Any]) -> Pull:
         def pull(cotangents: Sequence[Any]) -> list[Any]:
+            if torch._C._are_functorch_transforms_active():  # under an outer forward mode, which forbids new leaves
+                return list(torch.func.vjp(function, *primals)[1](list(cotangents)))
             # A new forward pass each time, because fused kernels often overwrite what they saved.
             nested = any(primal.requires_grad for primal in primals)
             twin = torch.clone if forward_ad._current_level >= 0 else torch.detach  # which would drop a tangent

@@ -94,7 +94,12 @@ def _lay_out(tensor: Any, strides: Strides, offset: int) -> Any:
     # With room to be read as if it were packed, so that a kernel which does that goes wrong and does not crash.
     memory = tensor.new_zeros(offset + max(reach + 1, tensor.numel()))
     view = memory.as_strided(own.shape, strides, offset).detach().copy_(own)  # detached, its copy has a cheap gradient
-    return view if own.shape == tensor.shape else view.expand(tensor.shape)
+    if own.shape == tensor.shape:
+        return view
+    # Each row keeps its own gradient. The sum that `expand` would take of them may cancel, and leave only rounding.
+    repeated = tensor.clone()
+    repeated.data = view.detach().expand(tensor.shape)
+    return repeated
 
 
 @contextmanager

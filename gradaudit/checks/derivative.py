@@ -95,6 +95,7 @@ def _judge(function: Program, name: str, bound: float | None) -> Judgement:
             origin=Origin(mode.order, function.x.size, float(largest(function.y)), bool(np.isfinite(function.y).all())),
             bound=bound,
             rtol=call.options.rtol,
+            atol=call.options.atol,
             upstream=scope.upstream(subject) if name == "reverse" else None,
             method=call.options.method,
             thorough=call.thorough,

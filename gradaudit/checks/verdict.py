@@ -21,6 +21,7 @@ from gradaudit.numerics.ruling.tolerance import ROUNDINGS, largest
 _PINNED_REPEATS = 8  # a function that has proved random gets a closer look
 _FEW_OUTPUTS, _LUCKY_REPEATS = 64, 24  # a random function with fewer outputs can repeat by luck, but not this often
 _OF_DERIVATIVES = re.compile(r"(?i)\b(gradients?|derivatives?|differentia\w+|autodiff|AD|jvp|vjp|transpos\w+ rule)\b")
+_ALREADY = "already"
 _NOT_REPEATABLE = (
     "the function does not repeat under pinned seeds, so it has no differences; "
     "give it a stateless seed, or a generator as an argument"
@@ -86,8 +87,9 @@ def _derivative(subject: Program, mode: str, bound: float | None) -> Checked:
         # A derivative is checked by differences of the one below it, so that must be true to the function.
         checked = _derivative(subject, lower, bound)
         if checked.result.verdict != "pass":
-            if not modes.below(lower):
-                checked.result.reason = f"already at first order, {checked.result.reason}"
+            if not checked.result.reason.startswith(_ALREADY):
+                where = f"in mode {lower}" if modes.below(lower) else "at first order"
+                checked.result.reason = f"{_ALREADY} {where}, {checked.result.reason}"
             return checked
     try:
         judgement = judge_derivative(subject, mode, bound)

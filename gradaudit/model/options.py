@@ -21,6 +21,7 @@ class Options:
     cotangent: Any = None
     allow: tuple[str, ...] = ()  # the situations and warnings that are accepted
     method: str | None = None  # None: by the size
+    atol: float = 0  # which only the stand-ins have
 
     @classmethod
     def of(

@@ -58,6 +58,7 @@ class Problem:
     origin: Origin
     bound: float | None = None  # the user's own tolerance
     rtol: float = 0  # the share of its largest entry by which the gradient is approximate on purpose
+    atol: float = 0  # and the amount by which each entry of its Jacobian may be
     upstream: Array | None = None  # the user's own cotangent
     method: str | None = None  # the user's own choice
     thorough: bool = True  # go on to the other inputs after a failure

@@ -23,11 +23,7 @@ class Group(NamedTuple):
 def groups(ops: Sequence[Selected], settings: Settings) -> list[Group]:
     """An op that has nothing of what was asked for is left out, unless it was asked for by itself."""
     executions = _among(settings.executions, names.EXECUTIONS)
-    found = [
-        Group(op, *rest)
-        for op in ops
-        for rest in product(dtypes(op, settings), _among(settings.modes, op.modes), executions)
-    ]
+    found = [Group(op, *rest) for op in ops for rest in product(dtypes(op, settings), _modes(op, settings), executions)]
     served = {group.op.bundle for group in found} - {""}
     for op in ops:
         if op.named and op.bundle not in served and (lack := lacking(op, settings)):
@@ -59,9 +55,14 @@ def lacking(op: Selected, settings: Settings) -> str | None:
     """Why the op has no case."""
     if not dtypes(op, settings):
         return f"'{op.name}' does not declare {', '.join(settings.dtypes)}; it has {', '.join(op.dtypes)}"
-    if not _among(settings.modes, op.modes):
+    if not _modes(op, settings):
         return f"'{op.name}' has nothing to check in mode {settings.modes[0]}; it has {', '.join(op.modes)}"
     return None
+
+
+def _modes(op: Selected, settings: Settings) -> list[str]:
+    """Every op has the derivatives that `all` leaves out."""
+    return _among(settings.modes, op.modes) + [m for m in settings.modes if names.order(m) and m not in names.MODES]
 
 
 def _among(asked: Sequence[str], offered: Sequence[str]) -> list[str]:

@@ -65,3 +65,7 @@ def test_it_works_under_no_grad():
     with torch.no_grad():
         assert check(torch.sin, X).verdict == "pass"
         assert not torch.is_grad_enabled()
+
+
+def test_reverse_mode_between_two_forward_modes():
+    assert check(torch.sin, torch.tensor([0.5, -1.25]), mode="forward-reverse-forward").verdict == "pass"

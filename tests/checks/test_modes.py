@@ -158,3 +158,14 @@ def test_a_declared_symmetric_matrix_is_judged():
     op = catalogue.ops()["cholesky"]
     assert verdicts(audit(op, "float32")) == {"pass"}
     assert verdicts(audit(replace(op, target=half_blind(tf.linalg.cholesky)), "float32")) == {"fail"}
+
+
+@pytest.mark.parametrize("mode", ["reverse-reverse-reverse", "Forward_Reverse_Reverse"])
+def test_modes_compose_to_any_order(mode):
+    bent = with_backward(tf.sin, lambda x, dy: dy * (tf.cos(x) + (x - tf.stop_gradient(x)) ** 2))
+    x = normal(2)
+    assert check(bent, x, mode="reverse-reverse").verdict == "pass"
+    assert check(tf.sin, x, mode=mode).verdict == "pass"
+    assert check(bent, x, mode=mode).verdict == "fail"
+    with pytest.raises(ValueError, match="of order 7, and the limit is 6"):
+        check(tf.sin, x, mode="-".join(["reverse"] * 7))

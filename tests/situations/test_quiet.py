@@ -108,3 +108,10 @@ def test_a_kernel_that_is_float32_inside_may_round_otherwise_in_another_layout()
 
     x = torch.randn(4, 8, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
     assert findings(with_backward(centred, lambda x, dy: dy - dy.mean(-1, keepdim=True)), x) == QUIET
+
+
+def test_rows_of_an_expanded_input_whose_large_gradients_cancel():
+    weight = torch.tensor([3.75], dtype=torch.bfloat16)
+    for seed in range(4):
+        x = torch.tensor([[0.3125], [-2.25]], dtype=torch.bfloat16)
+        assert check(lambda x, w: F.batch_norm(x, None, None, w, None, True), x, weight, seed=seed).verdict != "fail"

@@ -93,7 +93,9 @@ class Program:
         zeros = self.tensors(result, np.zeros(result.size))
         if reverse:
             # The cotangent becomes an input, so that a backward pass is checked in both of its arguments.
-            upstream = [Slot(f"upstream d{slot.name}", slot.shape, slot.dtype) for slot in self.outputs.slots]
+            taken = {slot.name for slot in self.inputs.slots}  # from the fourth order on, names would repeat
+            named = [(f"upstream d{slot.name}", slot) for slot in self.outputs.slots]
+            upstream = [Slot(name + f"#{count}" * (name in taken), slot.shape, slot.dtype) for name, slot in named]
             inputs, x = Layout(self.inputs.slots + upstream), np.concatenate([self.x, vector])
         else:
             inputs, x, tangents = self.inputs, self.x, self.tensors(self.inputs, vector)

@@ -43,7 +43,7 @@ class _Sample(NamedTuple):
 
 def with_bias(problem: Problem, account: Account) -> Account:
     """The account, with a test for bias where that can show more than single entries do."""
-    if account.fault or not problem.is_half or problem.bound is not None:
+    if account.fault or not problem.is_half or problem.bound is not None or problem.atol:
         return account
     formula = _CONSTANTS * problem.eps + problem.rtol
     allowed = formula + value_bias(problem)

@@ -117,6 +117,7 @@ class _Sums:
         if signs and not allowed < _rms(measured):  # the step was chosen by luck, as across the periods of a wave
             return None
         allowed += (_ROUNDINGS * problem.eps + problem.rtol) * size + (problem.bound or underflow(problem)) * length
+        allowed += problem.atol * length * problem.outputs
         if sceptical:
             point = problem.round_point(problem.x + problem.shake(SHAKE * problem.eps, self.rng))
             allowed += kernel_noise(problem, predicted, self._predicted(point, start, runs, signs)[0])

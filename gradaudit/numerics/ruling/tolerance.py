@@ -69,10 +69,15 @@ def sum_drift(eps: float, terms: int) -> float:
     return min(eps, FLOAT32_EPS) * math.sqrt(terms)
 
 
+def _granted(problem: Problem, evidence: Evidence) -> Array | float:
+    """What `atol` for each entry of the Jacobian can add up to under each vector."""
+    return problem.atol and problem.atol * abs(evidence.vectors).sum(1, keepdims=True)
+
+
 def first(problem: Problem, evidence: Evidence) -> Array:
     if problem.bound is not None:
         return np.full(evidence.theoretical.shape, problem.bound)
-    allowed = rounding(problem, evidence.scale)
+    allowed = rounding(problem, evidence.scale) + _granted(problem, evidence)
     return piecewise(
         lambda bar: allowed + MARGIN * bar, evidence.bar, dtype=float if evidence.sample else problem.rough
     )
@@ -92,7 +97,7 @@ def own(problem: Problem, evidence: Evidence) -> Callable[[slice | Array], Array
         unseen = ROUNDINGS * problem.witness().eps * evidence.scale
     residue = ROUNDINGS * min(problem.eps, FLOAT32_EPS) * np.minimum(evidence.scale, lengths)
     floor, with_residue = (
-        np.maximum(least, underflow(problem)) + problem.rtol * evidence.scale
+        np.maximum(least, underflow(problem)) + problem.rtol * evidence.scale + _granted(problem, evidence)
         for least in (unseen, np.maximum(unseen, residue))
     )
 

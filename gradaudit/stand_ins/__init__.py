@@ -1,0 +1,1 @@
+"""Our verdict behind the signatures of the stock checkers."""

@@ -1,0 +1,73 @@
+"""What the stand-ins share: which tensors count, the caller's tolerances, and when the stock checker decides."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from gradaudit.checks.subject.call import Call
+from gradaudit.model.arguments import Tensor
+from gradaudit.model.options import Options
+from gradaudit.model.result import Result
+from gradaudit.stand_ins import remarks
+from gradaudit.sweep import direct
+
+_LOOSEST = 0.99  # rtol
+
+
+class Verdict(NamedTuple):
+    is_decided: bool  # or else we cannot judge, or the function raised what its caller must see as it is
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class Task:
+    backend: str
+    fn: Callable[..., Any]
+    inputs: Sequence[Any]
+    is_wanted: Callable[[Any], bool]  # of a leaf of the inputs
+    options: Options
+    atol: float | None
+    rtol: float | None
+
+    def verdict(self, modes: Iterable[str]) -> Verdict:
+        doubts, said = list[str](), dict[str, None]()
+        for mode in modes:
+            result = self._audit(mode, self.options)
+            if _is_wrong(result) and (self.atol or self.rtol):
+                # In a second check, so that a wide tolerance never costs a verdict that ours has reached.
+                loose = replace(self.options, atol=self.atol or 0, rtol=min(self.rtol or 0, _LOOSEST))
+                if not _is_wrong(again := self._audit(mode, loose)):
+                    said[f"{result.op} passes only by the caller's tolerance: {result.reason}"] = None
+                    continue
+                result = again
+            if _is_wrong(result):
+                return Verdict(True, str(result))
+            if result.verdict != "pass":
+                doubts.append(f"{result.op} is left to the stock checker: {result.verdict}: {result.reason}")
+            notices = (notice for notice in result.warnings if not notice.accepted)
+            said |= dict.fromkeys(f"{result.op}: {notice.name}: {notice.message}" for notice in notices)
+        for remark in [*said, *doubts[:1]]:
+            remarks.say(remark)
+        return Verdict(not doubts)
+
+    def _audit(self, mode: str, options: Options) -> Result:
+        options = replace(options, allow=(*options.allow, "constant"))
+        return direct.audit(
+            self.fn, self.inputs, direct.Request(mode, backend=self.backend, options=options), self._only
+        )
+
+    def _only(self, call: Call) -> Call:
+        given, bound = (
+            [leaf for item in items for _, leaf in call.backend.flatten(item)[0]]
+            for items in (self.inputs, call.args.args)
+        )
+        wanted = [(leaf, ours) for leaf, ours in zip(given, bound, strict=True) if self.is_wanted(leaf)]
+        names = {ours.name for _, ours in wanted if isinstance(ours, Tensor) and ours.wrt}
+        # gradcheck moves an input in place, so a function may ignore its argument and use the tensor itself.
+        reached = zip(call.state.weights, call.weight_positions, strict=True)
+        names |= {call.tensors[at].name for weight, at in reached if any(weight.variable is x for x, _ in wanted)}
+        return direct.only(call, [tensor for tensor in call.tensors if tensor.name in names])
+
+
+def _is_wrong(result: Result) -> bool:
+    return result.verdict in ("fail", "crash") and "the backward pass raised" not in result.reason

@@ -1,0 +1,52 @@
+"""A call of `gradcheck` or `gradgradcheck` as a task for our checks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.autograd.gradcheck import GradcheckError as GradcheckError
+
+from gradaudit.model import trees
+from gradaudit.model.options import Options
+from gradaudit.stand_ins import torch_batches
+from gradaudit.stand_ins.judging import Task, Verdict
+
+
+def verdict(given: dict[str, Any], modes: Sequence[str], batched: Sequence[str]) -> Verdict:
+    func, inputs = given["func"], _as_tuple(given["inputs"])
+    if not any(map(_wants_gradient, inputs)):
+        raise ValueError("no input requires a gradient, so there is nothing to check")
+    returned = _as_tuple(func(*inputs))  # what this raises is the caller's to see
+    inputs = inputs if given["masked"] else tuple(_unmasked(x) if _wants_gradient(x) else x for x in inputs)
+    # If no output has a gradient, all of them must be flat.
+    judged = [at for at, item in enumerate(returned) if any(_wants_gradient(x) for _, x in trees.flatten(item)[0])]
+    options = Options(
+        outputs=tuple(judged) if len(judged) < len(returned) else (),
+        allow=() if given["check_undefined_grad"] else ("unused-output",),
+        method="probe" if given["fast_mode"] else None,
+    )
+    atol = max(given["atol"] or 0, given["nondet_tol"])
+    is_decided, failure = Task("torch", func, inputs, _wants_gradient, options, atol, given["rtol"]).verdict(modes)
+    for mode in batched if is_decided else ():
+        failure = failure or torch_batches.failure(func, inputs, mode, atol)
+    return Verdict(is_decided, failure)
+
+
+def _as_tuple(item: Any) -> tuple[Any, ...]:
+    return tuple(item) if isinstance(item, tuple | list) else (item,)
+
+
+def _wants_gradient(item: Any) -> bool:
+    return isinstance(item, torch.Tensor) and item.requires_grad
+
+
+def _unmasked(tensor: Any) -> Any:
+    """A sparse tensor with its zeros stored too, so that they are differentiated."""
+    if "sparse" not in str(tensor.layout):
+        return tensor
+    dense, count = tensor.detach().to_dense(), tensor.ndim - tensor.dense_dim()
+    places = torch.ones(dense.shape[:count], device=dense.device).nonzero().T
+    full = torch.sparse_coo_tensor(places, dense[tuple(places)], dense.shape, check_invariants=False).coalesce()
+    is_blocked = tensor.layout in (torch.sparse_bsr, torch.sparse_bsc)
+    blocks = tuple(tensor.values().shape[1:3]) if is_blocked else None
+    return full.to_sparse(layout=tensor.layout, blocksize=blocks).requires_grad_()

@@ -1,0 +1,71 @@
+"""A suite that was written for the stock checkers, run by pytest itself."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.helpers import environment
+
+SUITE = """
+    import jax.numpy as jnp
+    import numpy as np
+    import tensorflow as tf
+    import torch
+    from conftest import gradcheck
+    from jax.test_util import check_grads
+
+    def leaf(dtype):
+        return torch.tensor([0.5, -1.25], dtype=dtype, requires_grad=True)
+
+    def test_half():
+        assert gradcheck(torch.sin, leaf(torch.bfloat16))
+        assert torch.autograd.gradgradcheck(torch.sin, leaf(torch.bfloat16))
+
+    def test_small_fault():
+        assert gradcheck(lambda x: x + 1e-4 * x.detach(), leaf(torch.float64))
+
+    def test_kink():
+        assert gradcheck(torch.abs, 0 * leaf(torch.float64))
+
+    def test_jax():
+        check_grads(jnp.sin, (jnp.ones(2, "bfloat16"),), 1, ["rev"])
+
+    def test_tensorflow():
+        theoretical, numerical = tf.test.compute_gradient(tf.sin, [tf.constant([50.5], tf.bfloat16)])
+        np.testing.assert_allclose(np.float32(theoretical), np.float32(numerical), 0.02)
+"""
+
+
+def run(cli, *flags):
+    command = [sys.executable, "-m", "pytest", "-q", "-rf", *flags]
+    return subprocess.run(command, cwd=cli.folder, env=environment(True), capture_output=True, text=True).stdout
+
+
+def failed(screen):
+    return [line.split("::")[1].split()[0] for line in screen.splitlines() if line.startswith("FAILED")]
+
+
+def test_a_suite_runs_through_us_unedited(cli):
+    pytest.importorskip("torch"), pytest.importorskip("jax")
+    cli.write("conftest.py", "from torch.autograd import gradcheck")
+    cli.write("test_suite.py", SUITE)
+    screen = run(cli, "--gradaudit", "-n", "1")
+    assert failed(screen) == ["test_small_fault"], screen
+    assert "test_kink: abs is left to the stock checker: inconclusive" in screen
+    assert "Stood in for 6 calls" in screen
+
+
+def test_it_is_off_unless_asked_for_and_imports_no_framework(cli):
+    pytest.importorskip("torch")
+    suite = """
+        import sys
+
+        def test_stock():
+            assert not {"torch", "jax", "tensorflow", "numpy"} & set(sys.modules)
+            import torch
+            assert not hasattr(torch.autograd.gradcheck, "__wrapped__")
+    """
+    cli.write("test_suite.py", suite)
+    screen = run(cli, "-p", "no:hypothesispytest")
+    assert "1 passed" in screen and "gradaudit" not in screen
