@@ -121,3 +121,8 @@ def overview(result: Result) -> str:
     judged = f"{result.judged:,} of {result.entries:,} entries judged" * bool(result.entries)
     lines = [heading, result.reason, ", ".join(filter(None, [error_text(result), judged])), _labelled(result)]
     return printable("\n".join(filter(None, lines)))
+
+
+def listed(ops: Sequence[str], limit: int | None) -> str:
+    shown = ops[:limit]
+    return ", ".join(shown) + f" and {len(ops) - len(shown):,} more" * (len(ops) > len(shown))

@@ -40,6 +40,7 @@ class Op:
     tags: tuple[str, ...] = ()
     backend: str | None = None
     options: Options = field(default_factory=Options)
+    absence: Callable[[], str | None] = lambda: None  # why a built-in op cannot run with what is installed
 
     @property
     def modes(self) -> tuple[str, ...]:

@@ -1,9 +1,9 @@
 """Failures grouped into faults, and ops by what they came to."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gradaudit.model import memory
+from gradaudit.model import memory, prose
 from gradaudit.model.faults import Key, keys_of
 from gradaudit.model.result import FINDINGS, Result, is_derivative
 from gradaudit.reports import summary
@@ -24,7 +24,7 @@ class Group:
     def title(self) -> str:
         """With the other inputs that are wrong in the same way."""
         alike = (key for result in self.results for key in keys_of(result) if key.pattern == self.key.pattern)
-        inputs = listed(list(dict.fromkeys(key.input for key in alike if key.input)), _NAMED_INPUTS)
+        inputs = prose.listed(list(dict.fromkeys(key.input for key in alike if key.input)), _NAMED_INPUTS)
         return self.key.op + f" ({inputs})" * bool(inputs) + f", {self.key.pattern}" * bool(self.key.pattern)
 
     @property
@@ -53,11 +53,6 @@ def standings(results: Iterable[Result]) -> dict[str, list[str]]:
         judged = headings - {"No gradient checked"} or headings
         found[min(judged, key=STANDINGS.index)].append(op)
     return {heading: ops for heading, ops in found.items() if ops}
-
-
-def listed(ops: Sequence[str], limit: int | None) -> str:
-    shown = ops[:limit]
-    return ", ".join(shown) + f" and {len(ops) - len(shown):,} more" * (len(ops) > len(shown))
 
 
 def _standing(result: Result) -> str:

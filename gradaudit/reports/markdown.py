@@ -15,7 +15,7 @@ def render(run: Run) -> str:
     groups = faults.grouped(run.results)
     lines = [f"## gradaudit: {summary.counts_text(run.results) or 'no results'}", ""]
     for heading, ops in faults.standings(run.results).items():
-        lines.append(f"- **{heading}:** {_text(faults.listed(ops, _MAX_ROWS))}")
+        lines.append(f"- **{heading}:** {_text(prose.listed(ops, _MAX_ROWS))}")
     lines += ["", _text(summary.closing_line(run)), ""]
     lines += ["| op | dtype | mode | verdicts | max error | tolerance |", "|---|---|---|---|--:|--:|"]
     rows = sorted(summary.rows(run.results), key=lambda row: not summary.problems(row.results))

@@ -24,7 +24,7 @@ _NOTES = 8
 
 def show(console: Console, run: Run, verbose: bool = False) -> None:
     for heading, ops in faults.standings(run.results).items():
-        names = text(faults.listed(ops, None if verbose else _LISTED))
+        names = text(prose.listed(ops, None if verbose else _LISTED))
         console.print(Text.assemble((f"{heading}: ", f"bold {_HEADINGS.get(heading, 'red')}"), names))
     if run.results:
         console.print()

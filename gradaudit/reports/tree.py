@@ -10,7 +10,7 @@ from rich.tree import Tree
 from gradaudit.model import prose
 from gradaudit.model.report import Branch, Report
 from gradaudit.model.result import FINDINGS
-from gradaudit.reports import faults, summary, terminal
+from gradaudit.reports import summary, terminal
 from gradaudit.reports.terminal import text
 
 _FOLDED_RUN = 3  # this many sound neighbours share a line
@@ -107,7 +107,7 @@ def _notes(report: Report, verbose: bool) -> Iterator[Text]:
         said += [("warning", f"{notice.name}: {notice.message}", result.op) for notice in result.warnings]
     for (status, why), _ in Counter((status, why) for status, why, _ in said).items():
         ops = [op for *key, op in said if key == [status, why]]
-        named = faults.listed(ops, None if verbose else _NAMED)
+        named = prose.listed(ops, None if verbose else _NAMED)
         yield Text.assemble(
             Text(f"{status.capitalize()}: ", "cyan" if status == "known" else "yellow"), text(f"{named}: {why}")
         )

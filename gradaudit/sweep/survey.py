@@ -10,12 +10,14 @@ from gradaudit import __version__, backends
 from gradaudit.backends.base import Backend
 from gradaudit.model.case import Case
 from gradaudit.model.errors import UsageError, describe, unknown
+from gradaudit.model.prose import listed
 from gradaudit.model.result import Sweep
 from gradaudit.ops import catalogue, imports, loading, sampling
 from gradaudit.sweep import plan, stamps
 from gradaudit.sweep.selection import Selected, select
 from gradaudit.sweep.settings import Settings
 
+_NAMED = 3  # ops, in a note
 _SAMPLES_FOR_NAMES = 30  # a draw may belong to only some of a sampler's branches
 
 
@@ -29,7 +31,7 @@ class Survey(NamedTuple):
 
 def survey(settings: Settings) -> Survey:
     """Select the ops, and refuse what would spoil the whole sweep: a missing device, a bad target or pin."""
-    ops = select(settings)
+    ops, absences = _present(select(settings))
     frameworks = [backends.load(name) for name in dict.fromkeys(op.backend for op in ops)]
     for backend in frameworks:
         backend.context.require(settings.device)
@@ -40,7 +42,7 @@ def survey(settings: Settings) -> Survey:
         _check_draws(ops, settings)
     machine = environment(frameworks, settings)
     by_op = {op.name: stamps.of_op(op, settings, machine) for op in ops}
-    return Survey(ops, machine, by_op, stamps.of_sweep(ops, settings, machine), list(_notes(ops, settings)))
+    return Survey(ops, machine, by_op, stamps.of_sweep(ops, settings, machine), [*absences, *_notes(ops, settings)])
 
 
 def environment(frameworks: Iterable[Backend], settings: Settings) -> dict[str, Any]:
@@ -54,6 +56,17 @@ def environment(frameworks: Iterable[Backend], settings: Settings) -> dict[str, 
         "tf32": settings.tf32,
         **{backend.name: backend.context.environment() for backend in frameworks},
     }
+
+
+def _present(ops: list[Selected]) -> tuple[list[Selected], list[str]]:
+    """The ops that can run, and a note on the others. One that was named outright has to."""
+    absent = {op.name: why for op in ops if (why := loading.find(op.source).absence())}
+    for op in ops:
+        if op.name in absent and (op.named or len(absent) == len(ops)):
+            raise UsageError(f"'{op.name}' cannot run: {absent[op.name]}")
+    by_cause = {why: [name for name in absent if absent[name] == why] for why in dict.fromkeys(absent.values())}
+    notes = [f"left out: {listed(names, _NAMED)}: {why}" for why, names in by_cause.items()]
+    return [op for op in ops if op.name not in absent], notes
 
 
 def _notes(ops: list[Selected], settings: Settings) -> Iterator[str]:

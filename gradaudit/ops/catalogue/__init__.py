@@ -17,10 +17,10 @@ def ops() -> dict[str, Op]:
     found: dict[str, Op] = {}
     for backend in names.BACKENDS:
         package = importlib.import_module(f"{__name__}.{backend}")
-        families = [info.name for info in pkgutil.iter_modules(getattr(package, "__path__", []))]
-        modules = {family: importlib.import_module(f"{package.__name__}.{family}") for family in families}
-        for family, module in (modules or {backend: package}).items():
-            for name, op in collect(module).items():
+        for info in pkgutil.iter_modules(package.__path__):
+            # A bare family, such as linalg, must not bring in a framework that may not be installed.
+            family = info.name if backend == "tensorflow" else f"{backend}.{info.name}"
+            for name, op in collect(importlib.import_module(f"{package.__name__}.{info.name}")).items():
                 assert name not in found, f"two built-in ops are named {name}"
                 found[name] = replace(op, backend=backend, tags=tuple(dict.fromkeys([*op.tags, backend, family])))
     return found

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts
+from gradaudit.ops.catalogue import parts, portable
 from gradaudit.ops.catalogue.lazy import tf
 from gradaudit.ops.catalogue.parts import unary, with_options
 from gradaudit.ops.catalogue.tensorflow.shorthand import each, named
@@ -56,11 +56,6 @@ def _repeats(draw: Draw, shape: Shape) -> list[Any]:
     return [draw.rng("repeats").integers(1, 3, shape[axis]).tolist(), axis]
 
 
-def _joined(draw: Draw) -> Args:
-    shape = parts.shape(draw)
-    return Args([draw.tensor(f"x{i}", shape) for i in range(draw.int("parts", 1, 3))], parts.axis(draw, len(shape)))
-
-
 def _split(draw: Draw) -> Args:
     sizes = [draw.int("first", 0, 2), draw.int("second", 1, 2)]
     how = draw.choice("how", ["evenly", "by sizes", "with -1"])
@@ -73,12 +68,6 @@ def _indexed(x: Any, index: str) -> Any:
 
 
 _INDICES = {"0": 0, "-1": -1, "::-1": np.s_[::-1], "::2": np.s_[::2], "...,-1:": np.s_[..., -1:], "None": None}
-
-
-def _selected(draw: Draw) -> Args:
-    left, right = parts.broadcastable(draw)
-    mask = draw.integers("mask", np.broadcast_shapes(left, right), 0, 1, dtype="bool")
-    return Args(mask, draw.tensor("x", left), draw.tensor("y", right))
 
 
 def _selected_rows(draw: Draw) -> Args:
@@ -125,12 +114,12 @@ OPS = [
     *each("slice", _with(_window), _KINDS),
     *each("pad", _with(_paddings), _KINDS),
     *each("boolean_mask", _with(lambda draw, shape: [draw.integers("mask", shape[:1], 0, 1, dtype="bool")]), _KINDS),
-    *each("concat stack", _joined, _KINDS),
+    *each("concat stack", portable.joined, _KINDS),
     *each("split", _split, _KINDS),
     *each("fill", lambda draw: Args(list(parts.shape(draw)), draw.tensor("value", ())), _KINDS),
     *each("meshgrid", lambda draw: Args(*(draw.tensor(x, (draw.int(f"n{x}", 1, 3),)) for x in "xy")), _KINDS),
     *each("linspace", lambda draw: Args(draw.tensor("start", ()), draw.tensor("stop", ()), draw.int("n", 1, 5))),
-    *each("where", _selected, _KINDS),
+    *each("where", portable.selected, _KINDS),
     *named("select", lambda c, x, y: tf.raw_ops.Select(condition=c, x=x, y=y), _selected_rows, _KINDS),
     *named("strided_slice", _indexed, with_options(unary(min_rank=1), index=list(_INDICES)), _KINDS),
     *named("strided_slice_update", _assigned, _assignment, _KINDS),

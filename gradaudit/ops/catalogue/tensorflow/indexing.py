@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts
+from gradaudit.ops.catalogue import parts, portable
 from gradaudit.ops.catalogue.lazy import tf
-from gradaudit.ops.catalogue.parts import ANY
+from gradaudit.ops.catalogue.parts import ANY, WIDE
 from gradaudit.ops.catalogue.tensorflow.shorthand import each, named
 from gradaudit.ops.definition import Sampler
 from gradaudit.ops.draw import Draw
@@ -20,11 +20,6 @@ def _gather(draw: Draw) -> Args:
     picks = draw.choice("picks", [(3,), (), (2, 2)])
     indices = draw.integers("indices", (*shape[:batch_dims], *picks), 0, shape[axis] - 1)
     return Args(draw.tensor("x", shape), indices, axis=axis, batch_dims=batch_dims)
-
-
-def _rows(draw: Draw) -> Args:
-    shape = parts.shape(draw)
-    return Args(draw.tensor("x", shape), draw.integers("indices", (draw.int("picks", 1, 4),), 0, shape[0] - 1))
 
 
 def _places(draw: Draw, shape: tuple[int, ...], repeat: bool = True) -> tuple[Any, tuple[int, ...]]:
@@ -56,36 +51,24 @@ def _scattered(repeat: bool) -> Sampler:
     return sampler
 
 
-def _segment_data(draw: Draw) -> Any:
-    return draw.tensor("x", (draw.int("rows", 1, 5), *draw.choice("inner", [(), (2,), (2, 2)])))
-
-
 def _sorted_ids(draw: Draw, count: int) -> Any:
     # Without gaps: an empty segment has no maximum.
     return draw.given("ids", np.cumsum([0, *draw.rng("ids").integers(0, 2, count - 1)]).astype("int32"))
 
 
 def _segments(draw: Draw) -> Args:
-    x = _segment_data(draw)
+    x = portable.segment_data(draw)
     return Args(x, _sorted_ids(draw, x.shape[0]))
 
 
-def _unsorted_segments(draw: Draw) -> Args:
-    x, count = _segment_data(draw), draw.int("segments", 1, 3)
-    ids = draw.rng("ids").permutation(x.shape[0]) % count
-    if x.shape[0] > count and parts.flag(draw, "drop_one"):
-        ids[np.flatnonzero(ids == 0)[0]] = -1  # a negative id leaves its row out
-    return Args(x, draw.given("ids", ids.astype("int32")), min(count, x.shape[0]))
-
-
 def _sparse_segments(draw: Draw) -> Args:
-    x, picks = _segment_data(draw), draw.int("picks", 1, 4)
+    x, picks = portable.segment_data(draw), draw.int("picks", 1, 4)
     indices = draw.integers("indices", (picks,), 0, x.shape[0] - 1)
     return Args(x, indices, _sorted_ids(draw, picks), num_segments=draw.choice("num_segments", [None, 5]))
 
 
 def _partitions(draw: Draw) -> Args:
-    x = _segment_data(draw)
+    x = portable.segment_data(draw)
     return Args(x, draw.integers("partitions", x.shape[:1], 0, 2), 3)
 
 
@@ -106,10 +89,22 @@ def _lookup_sparse(table: Any, weights: Any, combiner: str) -> Any:
     return tf.nn.embedding_lookup_sparse(table, ids, weights, combiner)
 
 
+def _from_variable(sampler: Sampler) -> Sampler:
+    """With a variable in the place of the first tensor."""
+
+    def with_variable(draw: Draw) -> Args:
+        table, *rest = sampler(draw).args
+        return Args(tf.Variable(table.values, dtype=draw.dtype, name="table"), *rest)
+
+    return with_variable
+
+
 OPS = [
+    *named("resource_gather", "gather", _from_variable(portable.table_and_rows), WIDE),
+    *named("resource_gather_nd", "gather_nd", _from_variable(_gather_nd), WIDE),
     *each("gather", _gather, ANY),
-    *named("gather_v1", lambda x, indices: tf.raw_ops.Gather(params=x, indices=indices), _rows),
-    *each("nn.embedding_lookup", parts.with_options(_rows, max_norm=[None, 1.0])),
+    *named("gather_v1", lambda x, indices: tf.raw_ops.Gather(params=x, indices=indices), portable.table_and_rows),
+    *each("nn.embedding_lookup", parts.with_options(portable.table_and_rows, max_norm=[None, 1.0])),
     *named("embedding_lookup_sparse", _lookup_sparse, _bags),
     *each("gather_nd", _gather_nd, ANY),
     *each("scatter_nd", _scatter_nd, ANY),
@@ -123,9 +118,9 @@ OPS = [
     ),
     *each("math.segment_sum math.segment_mean math.segment_prod", _segments, ANY),
     *each("math.segment_max math.segment_min", _segments),
-    *each("math.unsorted_segment_sum math.unsorted_segment_prod", _unsorted_segments, ANY),
-    *each("math.unsorted_segment_max math.unsorted_segment_min", _unsorted_segments),
-    *each("math.unsorted_segment_mean math.unsorted_segment_sqrt_n", _unsorted_segments),
+    *each("math.unsorted_segment_sum math.unsorted_segment_prod", portable.unsorted_segments, ANY),
+    *each("math.unsorted_segment_max math.unsorted_segment_min", portable.unsorted_segments),
+    *each("math.unsorted_segment_mean math.unsorted_segment_sqrt_n", portable.unsorted_segments),
     *named("sparse_segment_sum", "sparse.segment_sum", _sparse_segments),
     *named("sparse_segment_mean", "sparse.segment_mean", _sparse_segments),
     *named("sparse_segment_sqrt_n", "sparse.segment_sqrt_n", _sparse_segments),

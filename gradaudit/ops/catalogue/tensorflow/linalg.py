@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-
 from gradaudit.model.arguments import Args
 from gradaudit.model.errors import UsageError
-from gradaudit.ops.catalogue import parts
+from gradaudit.ops.catalogue import matrices, parts
 from gradaudit.ops.catalogue.lazy import tf
 from gradaudit.ops.catalogue.parts import ANY, WIDE, WIDE_OR_COMPLEX, with_options
 from gradaudit.ops.catalogue.tensorflow.shorthand import each, named
@@ -17,42 +15,11 @@ _BOTH = [False, True]
 _ALIGNMENTS = ["RIGHT_LEFT", "LEFT_RIGHT"]
 
 
-def _matrix(draw: Draw) -> Args:
-    return Args(draw.tensor("a", (*parts.batch(draw), draw.int("rows", 1, 3), draw.int("columns", 1, 3))))
-
-
-def _square(**options: Any) -> Sampler:
-    return lambda draw: Args(draw.tensor("a", (*parts.batch(draw), *[draw.int("n", 1, 3)] * 2), **options))
-
-
-def _full_rank(draw: Draw, shape: tuple[int, ...]) -> Any:
-    """Random, with a heavy diagonal that keeps it far from singular."""
-    values = draw.tensor("off_diagonal", shape, -0.8, 0.8).values
-    return draw.given("a", values + (3 + np.arange(shape[-1])) * np.eye(shape[-2], shape[-1]))
-
-
-def _invertible(draw: Draw) -> Args:
-    return Args(_full_rank(draw, (*parts.batch(draw), *[draw.int("n", 1, 3)] * 2)))
-
-
 def _rootable(draw: Draw) -> Args:
-    args = _invertible(draw)
+    args = matrices.invertible(draw)
     if args.args[0].shape[-1] > 100:
         raise UsageError("sqrtm's backward pass solves a system of n**4 numbers, so n is limited to 100")
     return args
-
-
-def _rectangle(draw: Draw) -> Args:
-    return Args(_full_rank(draw, (*parts.batch(draw), draw.int("rows", 1, 3), draw.int("columns", 1, 3))))
-
-
-def _system(square: bool = True) -> Sampler:
-    def sampler(draw: Draw) -> Args:
-        batch, rows = parts.batch(draw), draw.int("n", 1, 3)
-        a = _full_rank(draw, (*batch, rows, rows if square else draw.int("columns", 1, 3)))
-        return Args(a, draw.tensor("b", (*batch, rows, draw.int("k", 1, 2))))
-
-    return sampler
 
 
 def _product(draw: Draw) -> Args:
@@ -62,22 +29,6 @@ def _product(draw: Draw) -> Args:
     shapes = [shape if form == "plain" else shape[::-1] for shape, form in zip([(m, k), (k, n)], forms, strict=True)]
     tensors = [draw.tensor(name, (*batch, *shape)) for name, batch, shape in zip("ab", batches, shapes, strict=True)]
     return Args(*tensors, **{f"{form}_{name}": True for name, form in zip("ab", forms, strict=True) if form != "plain"})
-
-
-def _shaped(*shapes: str) -> Sampler:
-    """Tensors whose axes are named by letters, or sized by digits."""
-
-    def sampler(draw: Draw) -> Args:
-        sizes = {c: int(c) if c.isdigit() else draw.int(c, 1, 3) for c in sorted(set("".join(shapes)))}
-        return Args(*(draw.tensor("abc"[i], [sizes[c] for c in shape]) for i, shape in enumerate(shapes)))
-
-    return sampler
-
-
-def _einsum(draw: Draw) -> Args:
-    equations = ["ij,jk->ik", "ij->j", "ii->i", "ii->", "hij,hjk->hik", "ij,ij->", "i,j->ij", "iij,j->i", "ij,k->k"]
-    equation = draw.choice("equation", equations)
-    return Args(equation, *_shaped(*equation.partition("->")[0].split(","))(draw).args)
 
 
 def _set_diag(draw: Draw) -> Args:
@@ -127,46 +78,50 @@ def _qr(a: Any) -> Any:
 
 def _cholesky_solve(draw: Draw) -> Args:
     n = draw.int("n", 1, 3)
-    return Args(_full_rank(draw, (n, n)), draw.tensor("b", (n, 2)))
+    return Args(matrices.full_rank(draw, (n, n)), draw.tensor("b", (n, 2)))
 
 
-_POSITIVE = _square(positive_definite=True)
+_POSITIVE = matrices.square(positive_definite=True)
 
 OPS = [
     *each("matmul", _product, ANY),
-    *each("linalg.matvec", _shaped("hij", "hj"), ANY),
-    *each("einsum", _einsum, ANY),
-    *each("tensordot", with_options(_shaped("ij", "jk"), axes=[1, 0]), ANY),
-    *each("linalg.cross", _shaped("i3", "i3")),
-    *named("batch_matmul_v1", lambda a, b: tf.raw_ops.BatchMatMul(x=a, y=b), _shaped("2ij", "2jk"), ANY),
-    *named("batch_matmul_v3", lambda a, b: tf.raw_ops.BatchMatMulV3(x=a, y=b, Tout=a.dtype), _shaped("2ij", "jk")),
-    *named("sparse_matmul", lambda a, b: tf.raw_ops.SparseMatMul(a=a, b=b), _shaped("ij", "jk"), ("float32",)),
-    *each("linalg.trace linalg.adjoint", _matrix, ANY),
-    *each("linalg.band_part", with_options(_matrix, num_lower=[0, -1, 1], num_upper=[0, -1, 1])),
+    *each("linalg.matvec", matrices.shaped("hij", "hj"), ANY),
+    *each("einsum", matrices.einsum, ANY),
+    *each("tensordot", with_options(matrices.shaped("ij", "jk"), axes=[1, 0]), ANY),
+    *each("linalg.cross", matrices.shaped("i3", "i3")),
+    *named("batch_matmul_v1", lambda a, b: tf.raw_ops.BatchMatMul(x=a, y=b), matrices.shaped("2ij", "2jk"), ANY),
+    *named(
+        "batch_matmul_v3", lambda a, b: tf.raw_ops.BatchMatMulV3(x=a, y=b, Tout=a.dtype), matrices.shaped("2ij", "jk")
+    ),
+    *named("sparse_matmul", lambda a, b: tf.raw_ops.SparseMatMul(a=a, b=b), matrices.shaped("ij", "jk"), ("float32",)),
+    *each("linalg.trace linalg.adjoint", matrices.matrix, ANY),
+    *each("linalg.band_part", with_options(matrices.matrix, num_lower=[0, -1, 1], num_upper=[0, -1, 1])),
     *each("linalg.diag", _diagonals),
-    *each("linalg.diag_part", with_options(_shaped("h33"), k=[0, 1, (-1, 1)], align=_ALIGNMENTS)),
+    *each("linalg.diag_part", with_options(matrices.shaped("h33"), k=[0, 1, (-1, 1)], align=_ALIGNMENTS)),
     *each("linalg.set_diag", _set_diag),
-    *each("linalg.tensor_diag", _shaped("ij")),
-    *each("linalg.tensor_diag_part", _shaped("ii")),
-    *named("matrix_diag_v1", lambda a: tf.raw_ops.MatrixDiag(diagonal=a), _shaped("ij")),
-    *named("matrix_diag_part_v1", lambda a: tf.raw_ops.MatrixDiagPart(input=a), _shaped("hij")),
-    *named("matrix_set_diag_v1", lambda a, b: tf.raw_ops.MatrixSetDiag(input=a, diagonal=b), _shaped("ii", "i")),
-    *each("linalg.det", _square(), WIDE_OR_COMPLEX),
-    *each("linalg.slogdet", _invertible, WIDE_OR_COMPLEX),
+    *each("linalg.tensor_diag", matrices.shaped("ij")),
+    *each("linalg.tensor_diag_part", matrices.shaped("ii")),
+    *named("matrix_diag_v1", lambda a: tf.raw_ops.MatrixDiag(diagonal=a), matrices.shaped("ij")),
+    *named("matrix_diag_part_v1", lambda a: tf.raw_ops.MatrixDiagPart(input=a), matrices.shaped("hij")),
+    *named(
+        "matrix_set_diag_v1", lambda a, b: tf.raw_ops.MatrixSetDiag(input=a, diagonal=b), matrices.shaped("ii", "i")
+    ),
+    *each("linalg.det", matrices.square(), WIDE_OR_COMPLEX),
+    *each("linalg.slogdet", matrices.invertible, WIDE_OR_COMPLEX),
     *each("linalg.sqrtm", _rootable, WIDE_OR_COMPLEX),
-    *named("matrix_inverse", "linalg.inv", with_options(_invertible, adjoint=_BOTH), WIDE_OR_COMPLEX),
-    *each("linalg.expm", _shaped("22"), ("float64",)),
-    *each("linalg.pinv", _rectangle, WIDE),
+    *named("matrix_inverse", "linalg.inv", with_options(matrices.invertible, adjoint=_BOTH), WIDE_OR_COMPLEX),
+    *each("linalg.expm", matrices.shaped("22"), ("float64",)),
+    *each("linalg.pinv", matrices.rectangle, WIDE),
     *each("linalg.cholesky linalg.logdet", _POSITIVE, WIDE_OR_COMPLEX),
-    *each("linalg.eigvalsh", _square(symmetric=True), WIDE_OR_COMPLEX),
+    *each("linalg.eigvalsh", matrices.square(symmetric=True), WIDE_OR_COMPLEX),
     *named("eigh", _eigh, _POSITIVE, WIDE_OR_COMPLEX),
-    *named("eig", _eig, _invertible, WIDE_OR_COMPLEX),
-    *named("svd", _svd, with_options(_rectangle, full_matrices=_BOTH), WIDE_OR_COMPLEX),
-    *named("singular_values", lambda a: tf.linalg.svd(a, compute_uv=False), _matrix, WIDE_OR_COMPLEX),
-    *named("qr", _qr, _rectangle, WIDE_OR_COMPLEX),
-    *each("linalg.solve", with_options(_system(), adjoint=_BOTH), WIDE_OR_COMPLEX),
-    *each("linalg.triangular_solve", with_options(_system(), lower=_BOTH, adjoint=_BOTH), WIDE_OR_COMPLEX),
-    *each("linalg.lstsq", with_options(_system(square=False), l2_regularizer=[0.0, 0.5]), WIDE_OR_COMPLEX),
+    *named("eig", _eig, matrices.invertible, WIDE_OR_COMPLEX),
+    *named("svd", _svd, with_options(matrices.rectangle, full_matrices=_BOTH), WIDE_OR_COMPLEX),
+    *named("singular_values", lambda a: tf.linalg.svd(a, compute_uv=False), matrices.matrix, WIDE_OR_COMPLEX),
+    *named("qr", _qr, matrices.rectangle, WIDE_OR_COMPLEX),
+    *each("linalg.solve", with_options(matrices.system(), adjoint=_BOTH), WIDE_OR_COMPLEX),
+    *each("linalg.triangular_solve", with_options(matrices.system(), lower=_BOTH, adjoint=_BOTH), WIDE_OR_COMPLEX),
+    *each("linalg.lstsq", with_options(matrices.system(square=False), l2_regularizer=[0.0, 0.5]), WIDE_OR_COMPLEX),
     *each("linalg.cholesky_solve", _cholesky_solve, WIDE_OR_COMPLEX),
     *each("linalg.tridiagonal_solve linalg.tridiagonal_matmul", _banded(3, 1), WIDE_OR_COMPLEX),
     *each("linalg.banded_triangular_solve", with_options(_banded(2, 0), adjoint=_BOTH), WIDE_OR_COMPLEX),

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts
+from gradaudit.ops.catalogue import parts, portable
 from gradaudit.ops.catalogue.lazy import tf
 from gradaudit.ops.catalogue.parts import ANY, COMPLEX, WIDE, binary, unary
 from gradaudit.ops.catalogue.tensorflow.shorthand import each, named
@@ -13,25 +13,6 @@ from gradaudit.ops.draw import Draw
 def _several(draw: Draw) -> Args:
     shape = parts.shape(draw, 0)
     return Args([draw.tensor(f"x{i}", shape) for i in range(draw.int("terms", 1, 3))])
-
-
-def _quotient(draw: Draw) -> Args:
-    left, right = parts.broadcastable(draw)
-    low, high = (-3, -0.3) if parts.flag(draw, "negative") else (0.3, 3)
-    return Args(draw.tensor("x", left), draw.tensor("y", right, low, high))
-
-
-def _power(draw: Draw) -> Args:
-    left, right = parts.broadcastable(draw)
-    if parts.flag(draw, "whole_exponent"):
-        return Args(draw.tensor("x", left), draw.given("y", draw.rng("y").integers(0, 4, right) * 1.0, wrt=False))
-    return Args(draw.tensor("x", left, 0, 3), draw.tensor("y", right, -1, 3))
-
-
-def _clipped(draw: Draw) -> Args:
-    shape = parts.shape(draw)
-    bounds = shape if parts.flag(draw, "bounds_per_element") else ()
-    return Args(draw.tensor("x", shape), draw.tensor("low", bounds, -1, 0), draw.tensor("high", bounds, 0.25, 1))
 
 
 def _polynomial(draw: Draw) -> Args:
@@ -61,20 +42,20 @@ OPS = [
     *named("add_v1", lambda x, y: tf.raw_ops.Add(x=x, y=y), binary()),
     *each("maximum minimum atan2", binary()),
     *each("complex", binary(), WIDE),
-    *each("divide math.xdivy math.divide_no_nan", _quotient, ANY),
-    *named("div", lambda x, y: tf.raw_ops.Div(x=x, y=y), _quotient, ANY),
-    *each("math.floormod math.floordiv truncatediv truncatemod", _quotient),
-    *each("pow", _power, ANY),
+    *each("divide math.xdivy math.divide_no_nan", portable.quotient, ANY),
+    *named("div", lambda x, y: tf.raw_ops.Div(x=x, y=y), portable.quotient, ANY),
+    *each("math.floormod math.floordiv truncatediv truncatemod", portable.quotient),
+    *each("pow", portable.power, ANY),
     *each("math.xlogy", binary((), (0.2, 4)), ANY),
     *each("math.xlog1py", binary((), (-0.7, 4)), ANY),
     *each("math.nextafter", binary(), WIDE),
     *each("add_n", _several, ANY),
     *each("math.accumulate_n", _several),
     *each("math.polyval", _polynomial, ANY),
-    *each("clip_by_value", _clipped),
+    *each("clip_by_value", portable.clipped),
     *named(
         "clip_by_value_kernel",
         lambda x, low, high: tf.raw_ops.ClipByValue(t=x, clip_value_min=low, clip_value_max=high),
-        _clipped,
+        portable.clipped,
     ),
 ]

@@ -7,7 +7,7 @@ import numpy as np
 from gradaudit.model.arguments import Args
 from gradaudit.ops.catalogue import parts
 from gradaudit.ops.catalogue.lazy import tf
-from gradaudit.ops.definition import Invalid, op
+from gradaudit.ops.definition import Invalid, Op, op
 from gradaudit.ops.draw import Draw
 
 Array = np.ndarray
@@ -75,10 +75,35 @@ def _non_scalar(bound: str) -> Invalid:
     return Invalid(f"non-scalar {bound}", sampler, ("InvalidArgumentError", "ValueError"), target=gradient_op)
 
 
+def _ranged(draw: Draw) -> Args:
+    x = draw.tensor("x", parts.shape(draw, 1, 2, last=(1, 8)), -2, 2)
+    return Args(x, draw.tensor("min", (), -1.5, -0.5), draw.tensor("max", (), 0.5, 1.5))
+
+
+def _inside(dy: Array, x: Array, low: Array, high: Array) -> tuple[Array, ...]:
+    """The range is given no gradient."""
+    return dy * ((low <= x) & (x <= high)), 0 * low, 0 * high
+
+
+def _requantized(version: str) -> Op:
+    """The older versions hand the upstream gradient on everywhere, also where they clip."""
+
+    def target(x: Any, low: Any, high: Any) -> Any:
+        kernel = getattr(tf.raw_ops, f"QuantizeAndDequantize{version}")
+        return kernel(input=x, input_min=low, input_max=high, num_bits=8, range_given=True)
+
+    def unclipped(dy: Array, x: Array, low: Array, high: Array) -> tuple[Array, ...]:
+        return dy, 0 * low, 0 * high
+
+    name, rule = f"quantize_and_dequantize_{version.lower()}", _inside if version == "V4" else unclipped
+    return op(target, name=name, dtypes=parts.WIDE, gradient=rule)(_ranged)
+
+
 _PREFIX = "tensorflow:quantization.fake_quant_with_min_max"
 _SHARED: dict[str, Any] = {"dtypes": ["float32"], "reference": _quantize, "tags": ["core"]}
 
 OPS = [
+    *map(_requantized, ["V2", "V3", "V4"]),
     op(
         f"{_PREFIX}_vars",
         name="fake_quant",

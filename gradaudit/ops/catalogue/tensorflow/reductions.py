@@ -1,29 +1,11 @@
 """Reductions, scans and sorting."""
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts
+from gradaudit.ops.catalogue import parts, portable
 from gradaudit.ops.catalogue.lazy import tf
 from gradaudit.ops.catalogue.parts import ANY, WIDE_OR_COMPLEX, between, unary, with_options
 from gradaudit.ops.catalogue.tensorflow.shorthand import each, named
 from gradaudit.ops.draw import Draw
-
-
-def _reduced(draw: Draw) -> Args:
-    shape = parts.shape(draw, last=(1, 5))
-    over = draw.choice("over", ["one", "all", "two"][: 2 + (len(shape) > 1)])
-    axis = parts.axis(draw, len(shape)) if over == "one" else None if over == "all" else [0, -1]
-    return Args(draw.tensor("x", shape), axis=axis, keepdims=parts.flag(draw, "keepdims"))
-
-
-def _spread(draw: Draw) -> Args:
-    """At least two entries along the axis, or the result is the same kink for every input."""
-    shape = parts.shape(draw, last=(2, 5))
-    return Args(draw.tensor("x", shape), axis=draw.choice("axis", [-1, len(shape) - 1, None]))
-
-
-def _ranked(draw: Draw) -> Args:
-    shape = parts.shape(draw, last=(1, 6))
-    return Args(draw.tensor("x", shape), draw.int("k", 1, shape[-1]))
 
 
 def _moments(draw: Draw) -> Args:
@@ -40,15 +22,15 @@ _along = parts.along_axis((1, 5))
 _scan = with_options(_along, exclusive=[False, True], reverse=[False, True])
 
 OPS = [
-    *each("reduce_sum reduce_mean reduce_prod math.reduce_euclidean_norm math.reduce_variance", _reduced, ANY),
-    *each("reduce_max reduce_min reduce_logsumexp", _reduced),
-    *each("math.reduce_std", _spread),
+    *each("reduce_sum reduce_mean reduce_prod math.reduce_euclidean_norm math.reduce_variance", portable.reduced, ANY),
+    *each("reduce_max reduce_min reduce_logsumexp", portable.reduced),
+    *each("math.reduce_std", portable.spread),
     *each("norm", with_options(_along, ord=[2, 1, 3, float("inf")]), WIDE_OR_COMPLEX),
     *each("cumsum math.cumprod", _scan, ANY),
     *each("math.cumulative_logsumexp", _scan),
     *each("sort", with_options(_along, direction=["ASCENDING", "DESCENDING"])),
-    *each("math.top_k", _ranked),
-    *named("nth_element", lambda x, k: tf.raw_ops.NthElement(input=x, n=k - 1), _ranked),
+    *each("math.top_k", portable.ranked),
+    *named("nth_element", lambda x, k: tf.raw_ops.NthElement(input=x, n=k - 1), portable.ranked),
     *each("nn.isotonic_regression", with_options(_along, decreasing=[True, False])),
     *each("nn.moments", _moments),
     *each("nn.weighted_moments", _weighted_moments),

@@ -44,6 +44,22 @@ def _ragged(name: str, function: Callable[[Any], Any]) -> list[Op]:
     return named(f"ragged.{name}", target, sampler, WIDE)
 
 
+def _through_variant(a: Any) -> Any:
+    """As `tf.map_fn` and datasets carry a ragged tensor."""
+    packed = tf.raw_ops.RaggedTensorToVariant(
+        rt_nested_splits=[a.row_splits], rt_dense_values=a.values, batched_input=True
+    )
+    ranks = {"input_ragged_rank": 0, "output_ragged_rank": 1}
+    return tf.raw_ops.RaggedTensorFromVariant(encoded_ragged=packed, Tvalues=a.dtype, **ranks).output_dense_values
+
+
+def _filled(a: Any) -> Any:
+    values = tf.reduce_sum(tf.reshape(a.values, [tf.shape(a.values)[0], -1]), 1)
+    return tf.raw_ops.RaggedFillEmptyRows(
+        value_rowids=a.value_rowids(), values=values, nrows=a.nrows(), default_value=values[0]
+    ).output_values
+
+
 OPS = [
     *_sparse("to_dense", lambda a: tf.sparse.to_dense(a)),
     *_sparse("transpose", lambda a: tf.sparse.transpose(a)),
@@ -61,5 +77,7 @@ OPS = [
     *_ragged("to_tensor", lambda a: a.to_tensor()),
     *_ragged("to_sparse", lambda a: a.to_sparse()),
     *_ragged("gather", lambda a: tf.gather(a, [2, 0, 0])),
+    *_ragged("through_variant", _through_variant),
+    *_ragged("fill_empty_rows", _filled),
     *_ragged("reduce_sum", lambda a: tf.reduce_sum(a, 1)),
 ]

@@ -1,7 +1,7 @@
 """Special functions."""
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts
+from gradaudit.ops.catalogue import parts, portable
 from gradaudit.ops.catalogue.parts import WIDE, binary, unary
 from gradaudit.ops.catalogue.tensorflow.shorthand import each
 from gradaudit.ops.draw import Draw
@@ -16,17 +16,6 @@ def _polygamma(draw: Draw) -> Args:
     return Args(order, draw.tensor("x", parts.shape(draw), 0.5, 5))
 
 
-def _zeta(draw: Draw) -> Args:
-    left, right = parts.broadcastable(draw)
-    return Args(draw.tensor("x", left, 1.5, 4), draw.tensor("q", right, 0.5, 3))
-
-
-def _betainc(draw: Draw) -> Args:
-    shape = parts.shape(draw, 0, 2)
-    a, b = (draw.tensor(name, shape, 0.5, 4, wrt=parts.flag(draw, f"wrt_{name}")) for name in "ab")
-    return Args(a, b, draw.tensor("x", shape, 0.05, 0.95))
-
-
 OPS = [
     *each("math.erf math.erfc", unary()),
     *each("math.erfinv", unary(-0.9, 0.9), WIDE),
@@ -39,6 +28,6 @@ OPS = [
     *each(_special("expint spence"), unary(0.2, 4), WIDE),
     *each("math.igamma math.igammac", binary((0.5, 4), (0.2, 5)), WIDE),
     *each("math.polygamma", _polygamma, WIDE),
-    *each("math.zeta", _zeta, WIDE),
-    *each("math.betainc", _betainc, WIDE),
+    *each("math.zeta", portable.zeta, WIDE),
+    *each("math.betainc", portable.betainc, WIDE),
 ]

@@ -71,5 +71,5 @@ OPS = [
     _op(
         "cross_entropy", "nn.functional.cross_entropy", with_options(portable.classified, label_smoothing=[0.0, 0.125])
     ),
-    _op("matmul", "matmul", portable.matrices, ANY),
+    _op("matmul", "matmul", portable.product, ANY),
 ]

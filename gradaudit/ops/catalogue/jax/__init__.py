@@ -1,0 +1,1 @@
+"""JAX's ops, whose names start with `jax.`."""

@@ -1,0 +1,1 @@
+"""PyTorch's ops, whose names start with `torch.`."""
