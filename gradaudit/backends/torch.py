@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.autograd import forward_ad
 
+from gradaudit.backends import torch_sparse
 from gradaudit.backends.base import Backend, any_of
 from gradaudit.backends.capabilities import Capabilities, Native
 from gradaudit.backends.torch_context import CONTEXT, TorchContext
@@ -37,24 +38,6 @@ def _name_of(dtype: Any) -> str:
 
 def _is_variable(item: Any) -> bool:
     return isinstance(item, torch.nn.Parameter)
-
-
-def _sparse(item: Any) -> tuple[Any, Callable[[Any], Any]] | None:
-    if not isinstance(item, torch.Tensor) or "sparse" not in str(item.layout):
-        return None
-    size, layout, item = item.shape, item.layout, item.detach()
-    if layout == torch.sparse_coo:
-        item = item.coalesce()
-        indices, make = [item.indices()], partial(torch.sparse_coo_tensor, is_coalesced=True)
-    else:
-        by_rows = layout in (torch.sparse_csr, torch.sparse_bsr)
-        indices = [item.crow_indices(), item.col_indices()] if by_rows else [item.ccol_indices(), item.row_indices()]
-        make = partial(torch.sparse_compressed_tensor, layout=layout)
-
-    def rebuild(values: Any) -> Any:
-        return make(*(each.to(values.device) for each in indices), values.contiguous(), size, check_invariants=False)
-
-    return item.values(), rebuild
 
 
 def _kept_vjp(function: Native, primals: list[Any]) -> Pull | None:
@@ -88,7 +71,7 @@ class Torch(Backend):
     context: TorchContext = CONTEXT
     can = Capabilities(
         dense=dense,
-        sparse=_sparse,
+        sparse=torch_sparse.parts,
         copy=torch.clone,
         has_writes=True,
         is_variable=_is_variable,

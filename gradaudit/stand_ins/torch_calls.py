@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch.autograd.gradcheck import GradcheckError as GradcheckError
 
+from gradaudit.backends.torch_sparse import in_layout_of
 from gradaudit.model import trees
 from gradaudit.model.options import Options
 from gradaudit.stand_ins import torch_batches
@@ -47,6 +48,4 @@ def _unmasked(tensor: Any) -> Any:
     dense, count = tensor.detach().to_dense(), tensor.ndim - tensor.dense_dim()
     places = torch.ones(dense.shape[:count], device=dense.device).nonzero().T
     full = torch.sparse_coo_tensor(places, dense[tuple(places)], dense.shape, check_invariants=False).coalesce()
-    is_blocked = tensor.layout in (torch.sparse_bsr, torch.sparse_bsc)
-    blocks = tuple(tensor.values().shape[1:3]) if is_blocked else None
-    return full.to_sparse(layout=tensor.layout, blocksize=blocks).requires_grad_()
+    return in_layout_of(tensor, full).requires_grad_()

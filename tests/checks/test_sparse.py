@@ -29,4 +29,5 @@ def test_a_sparse_input(make):
     x, function, stop = make()
     (gradient,) = check(function, x).gradients.values()
     assert (gradient.verdict, gradient.counts) == ("pass", {"right": 18})
+    assert check(function, x, mode="reverse-reverse").verdict == "pass"
     assert "factor" in check(lambda x: function(x) + stop(function(x)), x).diagnosis.patterns

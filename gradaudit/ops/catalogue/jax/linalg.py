@@ -34,9 +34,14 @@ def _raised(draw: Draw) -> Args:
     return Args(*matrices.invertible(draw).args, draw.choice("power", [2, 3, -1]))
 
 
+def _one_matrix(draw: Draw) -> Any:
+    """For the functions that take no batch."""
+    return matrices.full_rank(draw, (draw.int("rows", 1, 3), draw.int("columns", 1, 3)))
+
+
 def _one_system(draw: Draw) -> Args:
-    rows = draw.int("rows", 1, 3)
-    return Args(matrices.full_rank(draw, (rows, draw.int("columns", 1, 3))), draw.tensor("b", (rows, 2)))
+    a = _one_matrix(draw)
+    return Args(a, draw.tensor("b", (a.shape[0], 2)))
 
 
 def _tridiagonal(draw: Draw) -> Args:
@@ -64,7 +69,7 @@ OPS = [
     *named("numpy.linalg.qr", _qr, matrices.rectangle, _ANY),
     *named("numpy.linalg.lstsq", lambda a, b: jnp.linalg.lstsq(a, b)[0], _one_system, _ANY),
     *each("scipy.linalg", "solve_triangular", with_options(matrices.system(), lower=_BOTH, trans=[0, 1, 2]), _ANY),
-    *each("scipy.linalg", "lu", matrices.rectangle, _ANY),
+    *each("scipy.linalg", "lu", lambda draw: Args(_one_matrix(draw)), _ANY),
     *each("scipy.linalg", "expm", matrices.shaped("22"), ("float64",)),
     *named("lax.linalg.tridiagonal_solve", _tridiagonal_solve, _tridiagonal, WIDE),
 ]
