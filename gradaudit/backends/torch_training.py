@@ -88,15 +88,14 @@ def _strides(tensor: Any) -> Strides | None:
     return tuple(tensor.stride()) if tensor.layout == torch.strided and not tensor.is_contiguous() else None
 
 
-def _lay_out(tensor: Any, strides: Strides, offset: int) -> Any:
+def _lay_out(tensor: Any, strides: Strides, offset: int, by_row: bool) -> Any:
     own = tensor if all(strides) else tensor[tuple(slice(None if stride else 1) for stride in strides)]
     reach = sum((size - 1) * stride for size, stride in zip(tensor.shape, strides, strict=True))
     # With room to be read as if it were packed, so that a kernel which does that goes wrong and does not crash.
     memory = tensor.new_zeros(offset + max(reach + 1, tensor.numel()))
     view = memory.as_strided(own.shape, strides, offset).detach().copy_(own)  # detached, its copy has a cheap gradient
-    if own.shape == tensor.shape:
-        return view
-    # Each row keeps its own gradient. The sum that `expand` would take of them may cancel, and leave only rounding.
+    if not by_row:
+        return view if own.shape == tensor.shape else view.expand(tensor.shape)
     repeated = tensor.clone()
     repeated.data = view.detach().expand(tensor.shape)
     return repeated

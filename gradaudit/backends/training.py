@@ -19,8 +19,9 @@ class Training:
     version: Callable[[Any], int] = lambda tensor: 0
     # A tensor's strides, unless they are the usual ones.
     strides: Callable[[Any], Strides | None] = lambda tensor: None
-    # A differentiable copy with these strides and this offset. A stride of 0 repeats the first slice.
-    lay_out: Callable[[Any, Strides, int], Any] | None = None
+    # A differentiable copy with these strides and this offset. A stride of 0 repeats the first slice, and with
+    # the flag each repeat has its own gradient.
+    lay_out: Callable[[Any, Strides, int, bool], Any] | None = None
     # Whether a backward pass that is not the framework's own lies behind these outputs.
     is_hand_written: Callable[[list[Any]], bool] = lambda outputs: True
     # Whether the gradients of the weights behind these outputs can only arrive by accumulation.

@@ -5,7 +5,7 @@ import json
 from gradaudit.commands import output, signals
 from gradaudit.ops import imports
 from gradaudit.reports import terminal
-from gradaudit.sweep import gradient_registry, runners, selection
+from gradaudit.sweep import gradient_registry, runners, selection, unreached
 from gradaudit.sweep.runners.base import Lost
 from gradaudit.sweep.settings import Settings
 
@@ -25,14 +25,15 @@ def coverage(settings: Settings) -> int:
                     by_function.setdefault(name, []).append(op.name)
     except signals.Interrupted as signal:
         return signal.code
-    missing = [name for name in total if name not in by_function]
+    missing = {name: unreached.reason(name) for name in total if name not in by_function}
     if settings.format == "json":
         functions = {name: sorted(ops) for name, ops in sorted(by_function.items())}
-        found = {"covered": len(functions), "total": len(total), "run_by": functions, "missing": missing}
-        output.print_text(json.dumps(found, indent=2) + "\n")
+        found = {"covered": len(functions), "total": len(total), "run_by": functions, "missing": list(missing)}
+        output.print_text(json.dumps(found | {"reasons": missing}, indent=2) + "\n")
         return 0
     console = output.console()
-    for title, names in (("Run:", sorted(by_function)), ("Not run:", missing)):
+    left = {f"Not run ({why}):": [name for name in missing if missing[name] == why] for why in sorted(missing.values())}
+    for title, names in {"Run:": sorted(by_function), **left}.items():
         console.print(title, style="bold")
         console.print(terminal.text(", ".join(names) + "\n"))
     console.print(f"{len(ops)} ops run {len(by_function)} of {len(total)} registered gradient functions.", style="bold")

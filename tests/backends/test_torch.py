@@ -69,3 +69,9 @@ def test_it_works_under_no_grad():
 
 def test_reverse_mode_between_two_forward_modes():
     assert check(torch.sin, torch.tensor([0.5, -1.25]), mode="forward-reverse-forward").verdict == "pass"
+
+
+def test_an_unused_output_whose_share_dwarfs_the_others():
+    for seed in range(4):
+        x = torch.tensor(30 * normal(5, 5, seed=seed), dtype=torch.bfloat16)
+        assert check(lambda x: torch.var_mean(x, 1), x, seed=seed).verdict == "pass"

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from gradaudit import check
+from gradaudit.checks.subject.layout import Layout, Slot
 from gradaudit.model.case import Source
 from gradaudit.ops import loading
 from tests.backends.frameworks import Torch
@@ -126,3 +127,8 @@ def test_the_map_of_a_large_tensor_shows_where_it_is_wrong(torch, dtype):
     assert heat.spans == [300, 512] and wrong.size >= 90
     assert np.array_equal(wrong, (rows >= len(wrong) / 2) & (columns >= 0.75 * wrong.shape[1]))
     assert None not in np.ravel(heat.numerical)
+
+
+def test_a_complex_input_behind_an_odd_number_of_real_ones_is_aligned():
+    layout = Layout([Slot("x", (5,), "float64"), Slot("z", (2,), "complex128")])
+    assert layout.unpack(np.zeros(layout.size), copy=False)[1].ctypes.data % 16 == 0

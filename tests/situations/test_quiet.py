@@ -115,3 +115,10 @@ def test_rows_of_an_expanded_input_whose_large_gradients_cancel():
     for seed in range(4):
         x = torch.tensor([[0.3125], [-2.25]], dtype=torch.bfloat16)
         assert check(lambda x, w: F.batch_norm(x, None, None, w, None, True), x, weight, seed=seed).verdict != "fail"
+
+
+def test_rows_of_an_expanded_input_that_trade_their_gradients():
+    def largest(x):
+        return x.flip(0).max(0).values if x.stride(0) == 0 else x.max(0).values
+
+    assert findings(largest, X) == QUIET

@@ -7,6 +7,7 @@ import numpy as np
 from gradaudit.checks.situations.stage import Finding, Findings, Scene, Stage, groups, listed
 from gradaudit.numerics.ladder import Array
 from gradaudit.numerics.repeated import Side
+from gradaudit.numerics.ruling.tolerance import ROUNDINGS
 
 
 def frozen_input(stage: Stage) -> Findings:
@@ -66,5 +67,8 @@ def _without_others(stage: Stage, how: str, group: list[int]) -> Finding | None:
     if isinstance(zeroed, Finding) or isinstance(negated, Finding):
         return None  # nothing to compare with
     # Zeros are exact, but they are also what some frameworks send for an unused output. Opposite signs cancel.
-    mean = Side(lambda x, v: (plain.product(x, v) + negated.product(x, v)) / 2, (plain.here + negated.here) / 2)
+    here = (plain.here + negated.here) / 2
+    residue = ROUNDINGS * stage.problem.eps * abs(plain.here - negated.here) / 2  # of the shares that cancelled
+    here = np.where(abs(alone.here - here) <= residue, alone.here, here)
+    mean = Side(lambda x, v: (plain.product(x, v) + negated.product(x, v)) / 2, here)
     return stage.difference(how, alone, zeroed) or stage.difference(how, alone, mean)

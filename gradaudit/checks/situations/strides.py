@@ -21,6 +21,7 @@ _IMAGE_RANK = 4
 class Strided(NamedTuple):
     strides: Shape
     offset: int = 0
+    by_row: bool = False  # repeated rows keep their own gradients, and not the sum of them
 
 
 def _in_order(shape: Shape, order: Sequence[int]) -> Strided:
@@ -80,8 +81,14 @@ def layout(stage: Stage) -> Findings:
     repeatable = {
         i: s for i, s in given.items() if tensors[i].values.dtype.kind in "bfc" and i not in stage.writes.written
     }
-    for words, chosen in [*_each(given, _FORMS), *_each(repeatable, {"expanded along its first axis": _expanded})]:
+    for words, chosen in _each(given, _FORMS):
         yield _compare(stage, f"with {listed([tensors[i].name for i in chosen])} {words}", chosen, {})
+    for words, chosen in _each(repeatable, {"expanded along its first axis": _expanded}):
+        how = f"with {listed([tensors[i].name for i in chosen])} {words}"
+        # Equal rows may trade their gradients, as in a sort, and the sum of those may cancel, as in a batch norm.
+        by_row = {i: strided._replace(by_row=True) for i, strided in chosen.items()}
+        found = _compare(stage, how, chosen, {})
+        yield found if found and _compare(stage, how, by_row, {}) else None
     if stage.subject.execution != "eager" and (given or upstream):
         # All at once, since each layout is compiled anew.
         inputs, cotangents = ({i: _transposed(shape) for i, shape in each.items()} for each in (given, upstream))

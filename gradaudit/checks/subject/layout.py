@@ -53,7 +53,8 @@ class Slot:
 
     def array(self, flat: np.ndarray, copy: bool = True) -> np.ndarray:
         values = flat.reshape(self.shape) if self.is_plain else self._project(self.shaped(flat))
-        return values.astype(self.kind, copy=copy)
+        # A complex view may start at an odd float, and vectorised kernels crash on that.
+        return values.astype(self.kind, copy=copy or self.is_complex)
 
     def locate(self, position: int) -> tuple[list[int], str | None]:
         """The index of a flat position, and which part of a complex number it is."""

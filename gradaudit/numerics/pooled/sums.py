@@ -92,6 +92,12 @@ class _Sums:
     def confirmed(self, signs: bool) -> Pooled | None:
         """A miss counts only if other directions repeat it, beyond the backward pass's own noise."""
         found = self.compared(signs)
+        if found and found.is_wrong and self.step and not self.problem.oracle.is_narrow:
+            # The teeth of a fine sawtooth, such as a remainder's, average out over a long step.
+            closer = copy.copy(self)
+            closer.step = (self.step * self.problem.oracle.eps) ** 0.5
+            if (again := closer.compared(signs)) and not again.is_wrong and again.allowed < found.allowed:
+                return again
         return self.compared(signs, sceptical=True) if found and found.is_wrong else found
 
     def compared(self, signs: bool, sceptical: bool = False) -> Pooled | None:

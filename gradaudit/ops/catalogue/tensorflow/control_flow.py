@@ -57,6 +57,7 @@ OPS = [
     *_traced("stateful_while", _stateful_while),
     *_traced("tensor_list", _scattered),
     *_traced("tensor_list_v1", _scattered_v1),
+    *_traced("accumulate_n_kernel", lambda x, count: tf.raw_ops.AccumulateNV2(inputs=[x, x * x], shape=x.shape)),
     *_traced("py_function", lambda x, count: tf.ensure_shape(tf.py_function(tf.sin, [x], x.dtype), x.shape)),
     *_traced("cond", lambda x, count: tf.cond(count > 0, lambda: tf.sin(x), lambda: x * x)),
     *_traced("switch_case", lambda x, count: tf.switch_case(count, [lambda: x * x, lambda: tf.exp(x), lambda: -x])),

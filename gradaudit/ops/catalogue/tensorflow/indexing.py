@@ -1,5 +1,6 @@
 """Gather, scatter and segment ops. Indices repeat wherever the op defines what that means."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -99,9 +100,14 @@ def _from_variable(sampler: Sampler) -> Sampler:
     return with_variable
 
 
+def _read(draw: Draw) -> Args:
+    """Only a traced function reads a variable through the registered gradient."""
+    return Args(tf.function(lambda x: tf.sin(x), autograph=False), *_from_variable(parts.unary())(draw).args)
+
+
 OPS = [
     *named("resource_gather", "gather", _from_variable(portable.table_and_rows), WIDE),
-    *named("resource_gather_nd", "gather_nd", _from_variable(_gather_nd), WIDE),
+    *named("resource_read", operator.call, _read, WIDE),
     *each("gather", _gather, ANY),
     *named("gather_v1", lambda x, indices: tf.raw_ops.Gather(params=x, indices=indices), portable.table_and_rows),
     *each("nn.embedding_lookup", parts.with_options(portable.table_and_rows, max_norm=[None, 1.0])),
