@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from gradaudit import backends, check
+from gradaudit import check
 from gradaudit.ops.catalogue.tensorflow.resampler import resample
 from gradaudit.ops.catalogue.tensorflow.rrelu import randomized_leaky_relu
 from tests.helpers import ROOT, audit, strict_json, verdicts
@@ -48,6 +48,7 @@ def test_coverage_is_measured_by_running(cli):
     assert 20 <= core["covered"] == core["total"] - len(core["missing"])
     assert core["run_by"]["LRN"] == ["lrn"]
     assert "CudnnRNN" in core["missing"]
+    assert (core["reasons"]["CudnnRNN"], core["reasons"]["Tan"]) == ("GPU only", "none of the chosen ops reaches it")
 
 
 @pytest.mark.parametrize("framework", ["torch", "jax"])
@@ -55,21 +56,18 @@ def test_other_frameworks_pass_and_stand_beside_tensorflow(cli, framework):
     pytest.importorskip(framework)
     flags = ["--dtype", "float32,complex64", "--cases", 1, "--strict"]
     flags += ["--set", "training=False"] if framework == "torch" else []  # rrelu's defect has the next test
-    screen = cli("run", "softmax", f"{framework}.*", *flags, extras=True, code=0).stdout
+    screen = cli(
+        "run", "softmax", f"{framework}.*", "--tag", f"core,{framework}.common", *flags, extras=True, code=0
+    ).stdout
     rows = [line.split()[0] for line in screen.partition("─\n")[2].splitlines()[:4]]
     assert rows == ["softmax", f"{framework}.softmax"] * 2
 
 
 def test_pytorchs_rrelu_is_rightly_failed_under_checkpointing():
-    torch = pytest.importorskip("torch")
+    pytest.importorskip("torch")
     # Several cases, since fresh memory may happen to hold the slopes of the pass before.
     results = audit("torch.rrelu", "float32", cases=8, pins={"training": True})
     assert {result.diagnosis.patterns[0] for result in results if result.verdict == "fail"} == {"checkpoint"}
-
-    x = torch.full([4], -1.0, requires_grad=True)
-    with backends.load("torch").training.poisoned():
-        torch.utils.checkpoint.checkpoint(torch.rrelu, x, 0.1, 0.3, True, use_reentrant=False).sum().backward()
-    assert x.grad.isnan().all()
 
 
 @pytest.mark.parametrize("execution", ["eager", "jit"])

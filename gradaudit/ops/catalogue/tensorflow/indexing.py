@@ -107,6 +107,7 @@ def _read(draw: Draw) -> Args:
 
 OPS = [
     *named("resource_gather", "gather", _from_variable(portable.table_and_rows), WIDE),
+    *named("resource_gather_nd", "gather_nd", _from_variable(_gather_nd), WIDE),
     *named("resource_read", operator.call, _read, WIDE),
     *each("gather", _gather, ANY),
     *named("gather_v1", lambda x, indices: tf.raw_ops.Gather(params=x, indices=indices), portable.table_and_rows),
