@@ -14,7 +14,7 @@ from gradaudit.checks.subject.program import Misplaced, Program, or_nan
 from gradaudit.checks.subject.reference import Reference, bind_reference, bind_rule
 from gradaudit.model.arguments import Tensor
 from gradaudit.model.errors import UsageError, survivable
-from gradaudit.numerics import judge
+from gradaudit.numerics import accuracy, judge
 from gradaudit.numerics.evidence import Pooled
 from gradaudit.numerics.problem import Origin, Problem, Product
 from gradaudit.numerics.ruling.tolerance import largest
@@ -146,7 +146,7 @@ def _by_differences(subject: Program, oracles: Oracles, problem_for: Callable[[O
         distant.append((judgement, gap))
     if distant and (gap or not judgement.outcome.failed):
         first, gap = distant[0]
-        if _is_gross(first, gap):
+        if _is_gross(first, gap) and not _is_refuted(first, judgement):
             return first
         # A forward pass that has collapsed to a constant agrees with a zero gradient, and that proves nothing.
         if not (judgement.passed and any((r.evidence.scale > 0).any() for r in judgement.outcome.rulings())):
@@ -168,6 +168,16 @@ def _is_gross(judgement: Judgement, gap: float) -> bool:
     if isinstance(failure, Pooled):
         return failure.error > _GROSS * gap
     return failure.error > _GROSS * gap * failure.evidence.scale[failure.row, 0]
+
+
+def _is_refuted(distant: Judgement, own: Judgement) -> bool:
+    """The op's own differences pass the gradient, and would have shown half of the error that another function sees."""
+    failed = distant.outcome.failed
+    if not (failed and own.passed):
+        return False
+    error = accuracy.relative_error(distant.problem, failed)
+    resolution = next(accuracy.resolution(each) for each in own.outcome.accounts if each.block == failed.block)
+    return bool(error and resolution and 2 * resolution < error)
 
 
 def _by_reference_gradient(judgement: Judgement, reference: Reference) -> Judgement:

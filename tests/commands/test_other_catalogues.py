@@ -61,6 +61,11 @@ def test_awkward_samples_pass(torch, op, dtype, pins):
     assert verdicts(audit(op, dtype, seed=1, pins=pins)) == {"pass"}
 
 
+def test_an_op_that_seeds_itself_is_not_convicted_by_its_other_numbers_in_float64(torch):
+    (result,) = audit("torch.svd_lowrank", "complex64", cases=1, seed=11)
+    assert (result.verdict, result.oracle) == ("pass", "float32")
+
+
 def test_without_the_database_the_other_ops_still_run(cli, torch):
     cli.write("hidden/expecttest.py", "raise ModuleNotFoundError(name='expecttest')")
     options = {"extras": True, "env": {"PYTHONPATH": f"{cli.folder / 'hidden'}:{ROOT}"}}

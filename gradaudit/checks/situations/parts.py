@@ -7,7 +7,8 @@ import numpy as np
 from gradaudit.checks.situations.stage import Finding, Findings, Scene, Stage, groups, listed
 from gradaudit.numerics.ladder import Array
 from gradaudit.numerics.repeated import Side
-from gradaudit.numerics.ruling.tolerance import ROUNDINGS
+
+_FAINT = 2**-6
 
 
 def frozen_input(stage: Stage) -> Findings:
@@ -63,12 +64,18 @@ def _without_others(stage: Stage, how: str, group: list[int]) -> Finding | None:
     alone = stage.attempt(how, stage.step(lambda *inputs: used(function(*inputs)), lambda v: used(stage.upstream(v))))
     if isinstance(alone, Finding):
         return alone
-    zeroed, negated, plain = others_times(0), others_times(-1), stage.plain
-    if isinstance(zeroed, Finding) or isinstance(negated, Finding):
+
+    def against_mean(ahead: Side | Finding, behind: Side | Finding) -> Finding | None:
+        if isinstance(ahead, Finding) or isinstance(behind, Finding):
+            return None
+        mean = Side(lambda x, v: (ahead.product(x, v) + behind.product(x, v)) / 2, (ahead.here + behind.here) / 2)
+        return stage.difference(how, alone, mean)
+
+    if isinstance(zeroed := others_times(0), Finding):
         return None  # nothing to compare with
-    # Zeros are exact, but they are also what some frameworks send for an unused output. Opposite signs cancel.
-    here = (plain.here + negated.here) / 2
-    residue = ROUNDINGS * stage.problem.eps * abs(plain.here - negated.here) / 2  # of the shares that cancelled
-    here = np.where(abs(alone.here - here) <= residue, alone.here, here)
-    mean = Side(lambda x, v: (plain.product(x, v) + negated.product(x, v)) / 2, here)
-    return stage.difference(how, alone, zeroed) or stage.difference(how, alone, mean)
+    if found := stage.difference(how, alone, zeroed):
+        return found
+    # Zeros are exact, but they are also what some frameworks send for an unused output. Opposite signs cancel, and
+    # leave their rounding behind. A fault stays when they are faint.
+    found = against_mean(stage.plain, others_times(-1))
+    return found if found and against_mean(others_times(_FAINT), others_times(-_FAINT)) else None
