@@ -19,7 +19,7 @@ from gradaudit.model.options import Options
 from gradaudit.model.report import Report
 from gradaudit.model.result import Result
 from gradaudit.ops import loading
-from gradaudit.sweep import direct
+from gradaudit.sweep import conversion, direct
 
 
 def check(
@@ -106,8 +106,8 @@ def compute_gradient(
         raise UsageError(f"delta must be a positive number, not {delta}")
     framework, _, device = direct.setting(f, x, None, None, None)
     with framework.context.session(device, tf32=False):
-        arguments = direct.arguments(
-            framework, f, [direct.as_one_tensor(framework, item) for item in x], None, device != "cpu"
+        arguments = conversion.arguments(
+            framework, f, [conversion.as_one_tensor(framework, item) for item in x], None, device != "cpu"
         )
         return matrices.compute(Call.bind(framework, f, arguments, None), delta)
 

@@ -100,7 +100,9 @@ def run(
     modes: Mode = None,
     executions: Execution = None,
     device: Device = None,
-    cases: Annotated[int | None, Option(metavar="N", help="For each op and dtype. Default: 20.")] = None,
+    cases: Annotated[
+        int | None, Option(metavar="N", help="For each op, dtype, mode and execution. Default: 20.")
+    ] = None,
     seed: Seed = None,
     set: Set = None,
     shapes: Shape = None,

@@ -112,6 +112,8 @@ def test_a_failed_write_keeps_the_earlier_file(cli):
         ([result()], [result(verdict="fail")], 1, "New failures: 1"),
         ([], [result(verdict="crash")], 1, "New failures: 1"),
         ([], [replace(result(verdict="fail"), known="listed")], 0, "No regression"),
+        ([replace(result(verdict="fail"), known="listed")], [result(verdict="fail")], 1, "New failures: 1"),
+        ([result(verdict="error")], [result(verdict="fail")], 1, "New failures: 1"),
         ([result(verdict="fail")], [result()], 0, "Fixed: 1"),
         ([result()], [], 1, "Lost cases: 1"),
         ([result()], [result(verdict="unsupported")], 1, "Lost cases: 1"),

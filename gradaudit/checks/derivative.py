@@ -184,13 +184,14 @@ def _by_reference_gradient(judgement: Judgement, reference: Reference) -> Judgem
     """A reference in the framework has a gradient too. It also speaks where differences cannot, as on a staircase."""
     subject, problem, program = judgement.subject, judgement.problem, reference.program
     assert program is not None
-    if judgement.outcome.failure or reference.shapes != [slot.shape for slot in subject.outputs.slots]:
+    if judgement.outcome.failure or reference.shapes != subject.outputs.shapes:
         return judgement
     if distance(subject, program.value, program.y) or not rivals.shares_weights(subject, program):
         return judgement
     size = subject.x.size if problem.reverse else subject.y.size
     product = or_nan(replays.products(program, problem.reverse), size)
     second = Judgement(subject, problem, judge.by_reference(problem, product), "reference gradient")
+    second = replace(second, refused=judgement.refused)
     # Differences that saw only sums, or a few entries, leave the last word to a comparison of every entry.
     is_better = second.passed and (not judgement.passed or second.outcome.judged > 2 * judgement.outcome.judged)
     return second if second.outcome.failed or (is_better and not judgement.outcome.failed) else judgement

@@ -59,7 +59,7 @@ def _both(call: Call, delta: float | None) -> tuple[Matrices, Matrices]:
         theoretical = _theoretical(subject)
         numerical = [_numerical(oracle, block, delta) for block in listed]
     for block, matrix in zip(listed, numerical, strict=True):
-        if call.backend.can.is_variable(call.inputs[block].origin) and not matrix.any():
+        if call.backend.can.is_variable(call.inputs[block].origin) and matrix.size and not matrix.any():
             raise UsageError(f"{call.inputs[block].name} is a variable, and f ignores the argument passed in its place")
     return tuple(theoretical[block] for block in listed), tuple(numerical)
 

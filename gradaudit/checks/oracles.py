@@ -116,7 +116,7 @@ class Oracles:
     def _if_it_fits(self, reference: Reference | None) -> Iterator[Oracle]:
         if reference is None:
             why = "none is declared" if not self._subject.call.has_reference else "it serves the first order only"
-        elif reference.shapes != [slot.shape for slot in self._subject.outputs.slots]:
+        elif reference.shapes != self._subject.outputs.shapes:
             why = _OTHER_SHAPES
         elif (oracle := self._oracle("reference", reference.value, reference.eps, None)).disagreement:
             why = _off_by(oracle.disagreement)

@@ -21,7 +21,7 @@ def mismatch(judgement: Judgement, precise: Program, reference: Reference) -> st
     """How the function, in its most precise form, is not its reference."""
     subject, problem = judgement.subject, judgement.problem
     kind = "baseline" if subject.call.reference is None else "reference"
-    if (shapes := [slot.shape for slot in subject.outputs.slots]) != reference.shapes:
+    if (shapes := subject.outputs.shapes) != reference.shapes:
         return f"the output has shapes {shapes}, and the {kind} {reference.shapes}"
     if subject.call.is_random:
         return None

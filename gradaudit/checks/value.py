@@ -22,7 +22,7 @@ def judge_values(subject: Program, bound: float | None) -> Checked:
     reference = bind_reference(subject.call, subject, keep_integers=True)
     result = Result(verdict="pass", oracle="reference", method="values", entries=subject.y.size)
     outputs, got, (eps, tiny, huge) = subject.outputs, subject.y, subject.limits
-    if (shapes := [slot.shape for slot in outputs.slots]) != reference.shapes:
+    if (shapes := outputs.shapes) != reference.shapes:
         result.verdict, result.reason = "fail", f"the output has shapes {shapes}, and the reference {reference.shapes}"
         return Checked(result)
 

@@ -14,7 +14,7 @@ from gradaudit.checks.subject.program import Malformed, Misplaced, Program
 from gradaudit.checks.value import judge_values
 from gradaudit.checks.wording import to_result
 from gradaudit.model.errors import describe, is_by_hand, survivable
-from gradaudit.model.result import Diagnosis, Entry, Result
+from gradaudit.model.result import BACKWARD_RAISED, Diagnosis, Entry, Result
 from gradaudit.numerics import agreement
 from gradaudit.numerics.ruling.tolerance import ROUNDINGS, largest
 
@@ -107,7 +107,7 @@ def _raised(subject: Program, mode: str, error: BaseException | None) -> Result:
         return Result(verdict="fail", reason=str(error), worst=worst, diagnosis=Diagnosis())
     if subject.backend.is_unsupported(error, backward=True) and not _is_a_bug(subject, mode, error):
         return Result(verdict="unsupported", reason=describe(error))
-    return Result(verdict="fail", reason=f"the backward pass raised {describe(error)}")
+    return Result(verdict="fail", reason=f"{BACKWARD_RAISED} {describe(error)}")
 
 
 def _is_a_bug(subject: Program, mode: str, error: Exception) -> bool:

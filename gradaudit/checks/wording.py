@@ -39,7 +39,7 @@ _DOUBTS = {
         "the function is a staircase in {name}, so its gradient is a convention that differences cannot check; "
         "declare it with gradient="
     ),
-    Doubt.TOO_SENSITIVE: "the gradient of {name} jumps within one rounding error of this point",
+    Doubt.TOO_SENSITIVE: "more entries of the gradient of {name} missed than could be examined, as beside many kinks",
     Doubt.UNEXPLAINED: (
         "a sum over the gradient of {name} is off, but no entry could be shown wrong; try a smaller size"
     ),
@@ -199,6 +199,7 @@ def _ignored_variable(judgement: Judgement) -> str | None:
     call = judgement.subject.call
     for block, tensor in enumerate(call.inputs):
         rulings = judgement.outcome.rulings(block)
-        if call.backend.can.is_variable(tensor.origin) and not any(np.any(r.evidence.scale > 0) for r in rulings):
+        is_variable = tensor.values.size and call.backend.can.is_variable(tensor.origin)
+        if is_variable and not any(np.any(r.evidence.scale > 0) for r in rulings):
             return tensor.name
     return None

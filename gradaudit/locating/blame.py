@@ -5,6 +5,7 @@ from typing import Any
 
 from gradaudit.locating import lines, non_finite
 from gradaudit.locating.units import Unit
+from gradaudit.model.prose import listed
 from gradaudit.model.result import Diagnosis, Fault, Result
 
 _NAMED_PATHS = 5
@@ -38,8 +39,7 @@ def merged(failures: list[Result]) -> list[Result]:
     culprits = []
     for first, *others in alike.values():
         if others:
-            paths = ", ".join(each.op.partition(": ")[0] for each in others[:_NAMED_PATHS])
-            more = f" and {len(others) - _NAMED_PATHS:,} more" * (len(others) > _NAMED_PATHS)
-            first = replace(first, reason=f"{first.reason}; the same code fails in {paths}{more}")
+            paths = listed([each.op.partition(": ")[0] for each in others], _NAMED_PATHS)
+            first = replace(first, reason=f"{first.reason}; the same code fails in {paths}")
         culprits.append(first)
     return culprits

@@ -11,10 +11,9 @@ from gradaudit.checks.subject.call import Call
 from gradaudit.locating.parts import Part
 from gradaudit.locating.recorders.base import Recorder
 from gradaudit.model.errors import describe
-from gradaudit.model.result import Notice, Result
+from gradaudit.model.result import BACKWARD_RAISED, Notice, Result
 from gradaudit.numerics.accuracy import NO_DIGIT
 
-_RAISED = "the backward pass raised"
 _LARGE = 2**20  # elements
 
 
@@ -51,7 +50,7 @@ class Judge:
         if result.verdict == "fail" or not part.is_narrow or (result.verdict == "pass" and not part.unit.is_suspect):
             return result
         wide = self._examine(part, True)
-        if wide.verdict == "fail" and not wide.reason.startswith(_RAISED):
+        if wide.verdict == "fail" and not wide.reason.startswith(BACKWARD_RAISED):
             wide.reason += " (in float32; the step's own precision hides this)"
             return wide
         return wide if wide.verdict == "pass" != result.verdict else result
@@ -69,7 +68,9 @@ class Judge:
             result = Result(verdict="crash", reason=str(lost))
         except Exception as error:
             result = Result(verdict="error", reason=describe(error))
-        if result.reason.startswith(_RAISED) and not self.step_raised:  # it did not in the step, so this is our doing
+        if (
+            result.reason.startswith(BACKWARD_RAISED) and not self.step_raised
+        ):  # it did not in the step, so this is our doing
             result = Result(verdict="error", reason=result.reason)
         if result.verdict == "pass" and part.fixed:
             add_reason(

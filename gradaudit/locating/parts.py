@@ -16,7 +16,7 @@ from gradaudit.backends.capabilities import Capabilities
 from gradaudit.checks.subject.call import Call
 from gradaudit.locating import nesting
 from gradaudit.locating.recorders.base import Recorder
-from gradaudit.locating.stand_ins import StandIns
+from gradaudit.locating.substitutes import StandIns
 from gradaudit.locating.units import Callee, Unit, Value, is_value
 from gradaudit.model import dtypes
 from gradaudit.model.arguments import Args

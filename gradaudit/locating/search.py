@@ -15,7 +15,7 @@ from gradaudit.locating.units import Recording, Unit
 from gradaudit.locating.wishes import Wishes, fits
 from gradaudit.model.errors import unknown
 from gradaudit.model.report import Branch, Report
-from gradaudit.model.result import FINDINGS, Result
+from gradaudit.model.result import BACKWARD_RAISED, FINDINGS, Result
 from gradaudit.sweep import known
 
 _HOLDS_A_CULPRIT = "it cannot be judged apart from the faulty unit inside it"
@@ -73,7 +73,7 @@ class Search:
                     left.branch.unaudited = _OUT_OF_TIME
                 break
         if self._recording.error and not self._failures() and not self._wishes.only:
-            root, reason = self._recording.root, f"the backward pass raised {self._recording.error}"
+            root, reason = self._recording.root, f"{BACKWARD_RAISED} {self._recording.error}"
             self._keep(self._subjects[root.op], root, Result(verdict="fail", reason=reason))
 
     def report(self) -> Report:

@@ -6,6 +6,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterable
 from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 from gradaudit.model import memory
@@ -80,7 +81,14 @@ def is_by_hand(error: BaseException) -> bool:
 
 
 def is_users(filename: str) -> bool:
-    return Path(filename).is_file() and "site-packages" not in Path(filename).parts and is_hand_written(filename)
+    return Path(filename).is_file() and not package_of(filename) and is_hand_written(filename)
+
+
+@cache
+def package_of(filename: str) -> str | None:
+    """The installed package that a file belongs to. Debian's Python has its own name for their folder."""
+    pairs = pairwise(Path(filename).parts)
+    return next((name for folder, name in pairs if folder in ("site-packages", "dist-packages")), None)
 
 
 @cache
@@ -89,6 +97,6 @@ def is_hand_written(filename: str) -> bool:
     path = Path(filename)
     if path.is_relative_to(Path(__file__).parents[1]) or filename.startswith("<frozen"):
         return False
-    if "site-packages" in path.parts:
-        return path.parts[path.parts.index("site-packages") + 1] not in _FRAMEWORKS
+    if package := package_of(filename):
+        return package not in _FRAMEWORKS
     return not path.is_relative_to(sysconfig.get_path("stdlib"))

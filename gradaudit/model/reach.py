@@ -9,7 +9,7 @@ from itertools import islice
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
-from gradaudit.model.errors import is_hand_written, is_users
+from gradaudit.model.errors import is_hand_written, is_users, package_of
 
 _NEAR, _DEPTH = 3, 8  # steps from a root, of which those into a list, tuple or dict are free
 _MAX_ITEMS = 256  # a longer list or dict is data
@@ -146,7 +146,7 @@ class _Walk:
 @functools.lru_cache(maxsize=1024)
 def _own_methods(kind: type) -> dict[str, Any]:
     members = {key: _unwrapped(value) for base in kind.__mro__[::-1] for key, value in vars(base).items()}
-    return {key: m for key, m in members.items() if inspect.isfunction(m) and _is_written(m.__code__.co_filename)}
+    return {key: m for key, m in members.items() if inspect.isfunction(m) and is_hand_written(m.__code__.co_filename)}
 
 
 def _unwrapped(member: Any) -> Any:
@@ -154,9 +154,6 @@ def _unwrapped(member: Any) -> Any:
     if type(member) is property:
         return member.fget
     return member.__func__ if type(member) in (staticmethod, classmethod) else member
-
-
-_is_written = functools.cache(is_hand_written)
 
 
 def _variables(function: Any) -> Iterator[tuple[str, Place]]:
@@ -170,7 +167,7 @@ def _variables(function: Any) -> Iterator[tuple[str, Place]]:
         yield name, Place.attribute(function, "__defaults__").in_tuple(position)
     yield from ((name, Place.item(function.__kwdefaults__, name)) for name in function.__kwdefaults__ or ())
     # A library's globals hold nothing of the user's, and following them is slow.
-    if "site-packages" not in code.co_filename:
+    if not package_of(code.co_filename):
         scope = function.__globals__
         yield from ((name, Place.item(scope, name)) for name in dict.fromkeys(_names(code)) if name in scope)
 

@@ -8,6 +8,7 @@ from gradaudit.model.case import Case
 Verdict = Literal["pass", "fail", "inconclusive", "unsupported", "error", "crash", "timeout"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 FINDINGS = ("fail", "crash", "timeout")
+BACKWARD_RAISED = "the backward pass raised"  # how such a reason starts
 
 
 @dataclass

@@ -15,8 +15,8 @@ from gradaudit.numerics.status import Status, filled, leave_out
 from gradaudit.numerics.streams import Random, Streams
 
 _MOVED_SHARE, _MOVED_TO = 1 / 32, 0.75  # few inputs, which a short sum seldom has, and by enough for a long one to show
-# In eps. A sloppy forward pass, such as log(1 + x), still computes the same function. Other random numbers do not,
-# however close the values are.
+# In ROUNDINGS eps. A sloppy forward pass, such as log(1 + x), still computes the same function. Other random numbers do
+# not, however close the values are.
 _SLOPPY, _RANDOM = 3, 1 / 3
 _FURTHEST = 4  # times an input; much further out, a fault's curvature would pass for noise
 _SMALLEST_SIZE = 1e-300  # keeps the distance from an output of zeros finite

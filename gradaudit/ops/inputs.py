@@ -16,8 +16,8 @@ from gradaudit import backends
 from gradaudit.model import dtypes, reach, trees
 from gradaudit.model.arguments import Args, Tensor
 from gradaudit.model.errors import UsageError, describe, unknown
+from gradaudit.ops.draw import MAX_ELEMENTS
 
-_MAX_ELEMENTS = 2**27
 _INPUT, _UPSTREAM, _CALL = "input/", "upstream/", "call"
 
 
@@ -181,8 +181,8 @@ def _read_pt(path: Path) -> Any:
 
 
 def _require_small(path: Path, elements: int) -> None:
-    if elements > _MAX_ELEMENTS:
-        raise UsageError(f"{path} holds more than the limit of {_MAX_ELEMENTS:,} elements")
+    if elements > MAX_ELEMENTS:
+        raise UsageError(f"{path} holds more than the limit of {MAX_ELEMENTS:,} elements")
 
 
 def _each(change: Callable[[Any], Any], tree: Any) -> Any:

@@ -57,7 +57,9 @@ def _record(result: Result, pictured: bool, fault: int) -> list[Any]:
             [note for note in notes if note[1]],
             prose.replay_line(result),
             heat and vars(heat) | {"axes": prose.map_axes(heat)},
-            " ".join(dict.fromkeys(name for each in faults_of(result) for name in each.patterns)),
+            " ".join(
+                dict.fromkeys(name for each in [*faults_of(result), result.diagnosis] if each for name in each.patterns)
+            ),
             fault,
         ]
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from gradaudit.model.prose import status
-from gradaudit.model.result import FINDINGS, VERDICTS, Result, Run
+from gradaudit.model.result import FINDINGS, VERDICTS, Result, Run, is_derivative
 
 
 @dataclass
@@ -62,7 +62,7 @@ def problems(results: Iterable[Result]) -> list[Result]:
 def closing_line(run: Run) -> str:
     """What was and was not verified."""
     passed = [result for result in run.results if result.verdict == "pass"]
-    kinds = Counter(r.mode if r.mode in ("value", "rejects") else "gradient" for r in passed)
+    kinds = Counter("gradient" if is_derivative(r.mode) else r.mode for r in passed)
     what = " and ".join(f"{count:,} {kind}" for kind, count in sorted(kinds.items()))
     parts = [f"Verified {what} case{'s' * (len(passed) != 1)}" if passed else "Verified nothing"]
     if passed:

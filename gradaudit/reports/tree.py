@@ -1,6 +1,5 @@
 """A model on the terminal, with a verdict for each part."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from rich.console import Console
@@ -105,7 +104,7 @@ def _notes(report: Report, verbose: bool) -> Iterator[Text]:
         if (status := prose.status(result)) in ("known", "inconclusive"):
             said.append((status, result.known or result.reason, result.op))
         said += [("warning", f"{notice.name}: {notice.message}", result.op) for notice in result.warnings]
-    for (status, why), _ in Counter((status, why) for status, why, _ in said).items():
+    for status, why in dict.fromkeys((status, why) for status, why, _ in said):
         ops = [op for *key, op in said if key == [status, why]]
         named = prose.listed(ops, None if verbose else _NAMED)
         yield Text.assemble(

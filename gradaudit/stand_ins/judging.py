@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from gradaudit.checks.subject.call import Call
 from gradaudit.model.arguments import Tensor
 from gradaudit.model.options import Options
-from gradaudit.model.result import Result
+from gradaudit.model.result import BACKWARD_RAISED, Result
 from gradaudit.stand_ins import remarks
 from gradaudit.sweep import direct
 
@@ -17,6 +17,11 @@ _LOOSEST = 0.99  # rtol
 class Verdict(NamedTuple):
     is_decided: bool  # or else we cannot judge, or the function raised what its caller must see as it is
     failure: str | None = None
+
+
+def left_to_stock(why: str) -> Verdict:
+    remarks.say(f"left to the stock checker: {why}")
+    return Verdict(False)
 
 
 @dataclass(frozen=True)
@@ -34,9 +39,11 @@ class Task:
         for mode in modes:
             result = self._audit(mode, self.options)
             if _is_wrong(result) and (self.atol or self.rtol):
+                if isinstance(self.atol, dict) or isinstance(self.rtol, dict):
+                    return left_to_stock(f"{result.op} needs the tolerances that are given by dtype: {result.reason}")
                 # In a second check, so that a wide tolerance never costs a verdict that ours has reached.
                 loose = replace(self.options, atol=self.atol or 0, rtol=min(self.rtol or 0, _LOOSEST))
-                if not _is_wrong(again := self._audit(mode, loose)):
+                if (again := self._audit(mode, loose)).verdict == "pass":
                     said[f"{result.op} passes only by the caller's tolerance: {result.reason}"] = None
                     continue
                 result = again
@@ -70,4 +77,4 @@ class Task:
 
 
 def _is_wrong(result: Result) -> bool:
-    return result.verdict in ("fail", "crash") and "the backward pass raised" not in result.reason
+    return result.verdict in ("fail", "crash") and BACKWARD_RAISED not in result.reason

@@ -10,7 +10,7 @@ from gradaudit.backends.torch_sparse import in_layout_of
 from gradaudit.model import trees
 from gradaudit.model.options import Options
 from gradaudit.stand_ins import torch_batches
-from gradaudit.stand_ins.judging import Task, Verdict
+from gradaudit.stand_ins.judging import Task, Verdict, left_to_stock
 
 
 def verdict(given: dict[str, Any], modes: Sequence[str], batched: Sequence[str]) -> Verdict:
@@ -18,6 +18,10 @@ def verdict(given: dict[str, Any], modes: Sequence[str], batched: Sequence[str])
     if not any(map(_wants_gradient, inputs)):
         raise ValueError("no input requires a gradient, so there is nothing to check")
     returned = _as_tuple(func(*inputs))  # what this raises is the caller's to see
+    if _uses_an_inner_node(func, inputs):
+        return left_to_stock("the function uses an input that is no leaf by itself, and not through its argument")
+    if not given["masked"] and any(_wants_gradient(x) and _is_a_compressed_batch(x) for x in inputs):
+        return left_to_stock("the zeros of a batch of compressed sparse matrices cannot be stored")
     inputs = inputs if given["masked"] else tuple(_unmasked(x) if _wants_gradient(x) else x for x in inputs)
     # If no output has a gradient, all of them must be flat.
     judged = [at for at, item in enumerate(returned) if any(_wants_gradient(x) for _, x in trees.flatten(item)[0])]
@@ -39,6 +43,24 @@ def _as_tuple(item: Any) -> tuple[Any, ...]:
 
 def _wants_gradient(item: Any) -> bool:
     return isinstance(item, torch.Tensor) and item.requires_grad
+
+
+def _uses_an_inner_node(func: Any, inputs: tuple[Any, ...]) -> bool:
+    """gradcheck moves such an input in place. We can give other values to leaves alone."""
+    inner = [x for x in inputs if _wants_gradient(x) and not x.is_leaf]
+    if not inner:
+        return False
+    returned = func(*(x.detach() if _wants_gradient(x) else x for x in inputs))
+    outputs = [y for _, y in trees.flatten(returned)[0] if _wants_gradient(y)]
+    if not outputs:
+        return False
+    found = torch.autograd.grad(outputs, inner, [torch.ones_like(y) for y in outputs], True, allow_unused=True)
+    return any(gradient is not None for gradient in found)
+
+
+def _is_a_compressed_batch(tensor: Any) -> bool:
+    is_compressed = "sparse" in str(tensor.layout) and not tensor.is_sparse
+    return is_compressed and tensor.ndim > tensor.sparse_dim() + tensor.dense_dim()
 
 
 def _unmasked(tensor: Any) -> Any:

@@ -29,7 +29,7 @@ def diff(old: Run, new: Run) -> Changes:
     changes = Changes(added=len(after.keys() - before.keys()), compared=len(after.keys() & before.keys()))
     for key in before | after:
         a, b = before.get(key), after.get(key)
-        if b and _is_broken(b) and not (a and _is_broken(a)):
+        if b and _is_broken(b) and not (a and _was_as_broken(a, b)):
             if not b.known:
                 changes.new_failures.append((a, b))
         elif a and b and _is_broken(a) and b.verdict == "pass":
@@ -43,6 +43,11 @@ def diff(old: Run, new: Run) -> Changes:
 
 def _is_broken(result: Result) -> bool:
     return result.verdict in (*FINDINGS, "error")
+
+
+def _was_as_broken(old: Result, new: Result) -> bool:
+    """A failure is new if it was known, or if the case did not even run."""
+    return _is_broken(old) and not old.known and (old.verdict in FINDINGS or new.verdict not in FINDINGS)
 
 
 def _grew(old: Result, new: Result) -> bool:

@@ -16,7 +16,8 @@ def needs(settings: Settings) -> imports.Imports:
         if (path := imports.file_of(spec)) and not path.is_file():
             raise UsageError(f"{path}: no such file")
         if path and path.suffix.lower() == ".toml":
-            targets = [t for op in loading.in_file(path).values() for t in (op.target, op.reference) if t]
+            ops = loading.in_file(path).values()
+            targets = [t for op in ops for t in (op.target, op.reference, op.options.baseline) if t]
             scans += [imports.scan_target(target, [path.resolve().parent, Path.cwd()]) for target in targets]
             scans.append(imports.Imports({path.resolve()}, set()))
         elif path or loading.is_callable(spec):
@@ -31,4 +32,5 @@ def needs(settings: Settings) -> imports.Imports:
         for op, _ in built_in:
             backends.require(loading.backend_of(op))
             frameworks.add(loading.backend_of(op))
+    scans += [imports.scan_target(settings.baseline, [Path.cwd()])] if settings.baseline else []
     return imports.Imports(set().union(*(scan.files for scan in scans)), frameworks)

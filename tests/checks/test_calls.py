@@ -11,6 +11,7 @@ import pytest
 from gradaudit import check
 from gradaudit.checks.subject.layout import Layout, Slot
 from gradaudit.model.case import Source
+from gradaudit.model.errors import is_hand_written
 from gradaudit.ops import loading
 from tests.backends.frameworks import Torch
 from tests.backends.test_contract import f  # noqa: F401
@@ -132,3 +133,9 @@ def test_the_map_of_a_large_tensor_shows_where_it_is_wrong(torch, dtype):
 def test_a_complex_input_behind_an_odd_number_of_real_ones_is_aligned():
     layout = Layout([Slot("x", (5,), "float64"), Slot("z", (2,), "complex128")])
     assert layout.unpack(np.zeros(layout.size), copy=False)[1].ctypes.data % 16 == 0
+
+
+@pytest.mark.parametrize("folder", ["site-packages", "dist-packages"])
+def test_an_installed_framework_is_not_hand_written(folder):
+    assert not is_hand_written(f"/opt/lib/{folder}/torch/nn/functional.py")
+    assert is_hand_written(f"/opt/lib/{folder}/kernels/norm.py")

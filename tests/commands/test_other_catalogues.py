@@ -33,6 +33,7 @@ def test_no_family_of_tensorflows_brings_in_another_framework():
 def test_the_index_names_the_entries_of_the_database(torch):
     assert {op.absence() for op in database.OPS} == {None}
     assert len(database._entries()) - len(database.OPS) < 10  # those for a GPU alone
+    assert database._absence("gone").startswith("no such entry is in the op database of PyTorch 2.13")
     assert not torch.backends.flags_frozen()
 
 

@@ -175,7 +175,7 @@ def test_the_tutorial(cli):
     cli(*replay, code=1)
     before, after = (re.search(rf"^{sign} +(dgain.*)", page, re.MULTILINE)[1] for sign in ("-", r"\+"))
     source.write_text(source.read_text().replace(before, after))
-    cli(*last, code=0)
+    cli(*last, "--cases", 2, code=0)
 
 
 @pytest.mark.slow

@@ -78,6 +78,17 @@ def test_the_script_gets_its_arguments_and_never_its_turn_again(cli):
 
 
 @needs_torch
+def test_a_backward_pass_with_keywords(cli):
+    script = """
+        import torch
+        model, x = torch.nn.Linear(2, 1), torch.ones(2, requires_grad=True)
+        (slope,) = torch.autograd.grad(outputs=model(x).sum(), inputs=x, create_graph=True)
+        torch.autograd.backward(tensors=model(x).sum() + slope.norm())
+    """
+    assert "No culprit found" in cli("locate", cli.write("train.py", script), code=0, extras=True).stdout
+
+
+@needs_torch
 def test_a_stop_that_is_meant_can_be_known(cli):
     cli.write("train.py", STOPPING)
     cli.write("meant.toml", '[[known]]\nop = "1"\nreason = "a straight-through gate"\n')

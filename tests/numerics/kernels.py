@@ -40,19 +40,6 @@ def linear(weights):
     return Kernel(lambda x: x * weights(x), lambda dy, x: dy * weights(x))
 
 
-def _standardized(x):
-    deviation = np.sqrt(x.var() + like(x, 1e-5))
-    return (x - x.mean()) / deviation, deviation
-
-
-def _standardize_backward(dy, x):
-    y, deviation = _standardized(x)
-    return (dy - dy.mean() - y * (dy * y).mean()) / deviation
-
-
-standardize = Kernel(lambda x: _standardized(x)[0], _standardize_backward)
-
-
 def tile(copies):
     """Its backward pass is a running sum."""
     return Kernel(lambda x: np.tile(x, (copies, 1)), lambda dy, x: np.cumsum(dy, 0)[-1])

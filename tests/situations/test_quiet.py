@@ -114,7 +114,10 @@ def test_rows_of_an_expanded_input_whose_large_gradients_cancel():
     weight = torch.tensor([3.75], dtype=torch.bfloat16)
     for seed in range(4):
         x = torch.tensor([[0.3125], [-2.25]], dtype=torch.bfloat16)
-        assert check(lambda x, w: F.batch_norm(x, None, None, w, None, True), x, weight, seed=seed).verdict != "fail"
+        assert check(lambda x, w: F.batch_norm(x, None, None, w, None, True), x, weight, seed=seed).verdict in (
+            "pass",
+            "inconclusive",
+        )
 
 
 def test_rows_of_an_expanded_input_that_trade_their_gradients():

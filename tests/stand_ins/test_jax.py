@@ -51,6 +51,11 @@ def test_a_tolerance_can_only_loosen():
         check_grads(sine(lambda x: 1.001 * jnp.cos(x)), (X,), 1, ["fwd"], rtol=0.01)
 
 
+def test_tolerances_by_dtype_pass_no_wrong_gradient():
+    with pytest.warns(UserWarning, match="left to the stock checker"), pytest.raises(AssertionError):
+        check_grads(sine(jnp.sin), (X,), 1, ["fwd"], atol={np.float32: 1e-3})
+
+
 def test_a_mode_that_the_function_lacks_raises_as_in_jax():
     function = jax.custom_vjp(lambda x: x)
     function.defvjp(lambda x: (x, None), lambda _, dy: (dy,))

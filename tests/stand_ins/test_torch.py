@@ -78,6 +78,13 @@ def test_an_input_that_the_function_reaches_by_itself_is_differentiated():
     assert not gradcheck(lambda _: scaled(0.5)(plain), plain, raise_exception=False)
 
 
+def test_an_input_that_is_no_leaf():
+    inner = 2 * leaf(2)
+    assert gradcheck(sine(), inner)
+    with pytest.warns(UserWarning, match="left to the stock checker"):
+        assert not gradcheck(lambda _: scaled(0.5)(inner), inner, raise_exception=False)
+
+
 def test_a_tolerance_can_only_loosen():
     assert gradcheck(torch.sin, leaf(4, dtype=torch.float16), atol=1e-12, rtol=0)
     assert not gradcheck(scaled(1.0001), leaf(4), raise_exception=False)

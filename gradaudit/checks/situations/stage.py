@@ -11,6 +11,7 @@ from gradaudit.checks.judgement import Judgement
 from gradaudit.checks.situations.writes import Writes
 from gradaudit.checks.subject.program import or_nan
 from gradaudit.checks.wording import entry_at
+from gradaudit.model import prose
 from gradaudit.model.errors import describe
 from gradaudit.model.memory import ran_out
 from gradaudit.numerics import repeated
@@ -124,12 +125,10 @@ class Stage:
                 return Finding("remark", f"{how}, memory ran out, so this was not tried")
             return Finding("raised", f"{how}, it raised {describe(error)}", error=error)
 
-    def compare(
-        self, how: str, scene: Scene, want: Side | None = None, blocks: Iterable[int] | None = None
-    ) -> Finding | None:
-        """`how` starts a sentence. By default, the scene must give the plain gradient for every input."""
+    def compare(self, how: str, scene: Scene, blocks: Iterable[int] | None = None) -> Finding | None:
+        """`how` starts a sentence. The scene must give the plain gradient, by default for every input."""
         got = self.attempt(how, scene)
-        return got if isinstance(got, Finding) else self.difference(how, got, want, blocks)
+        return got if isinstance(got, Finding) else self.difference(how, got, blocks=blocks)
 
     def difference(
         self,
@@ -156,5 +155,4 @@ def groups(members: Sequence[int]) -> list[list[int]]:
 
 
 def listed(names: Sequence[str]) -> str:
-    rest = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + rest
+    return prose.listed(names, _NAMED)

@@ -48,7 +48,7 @@ def bind_reference(call: Call, subject: Program, keep_integers: bool = False) ->
     for precision in ("float64", "float32", None):
         try:
             program = Program.of(call, execution, precision, target=reference, keep_integers=keep_integers)
-            shapes = [slot.shape for slot in program.outputs.slots]
+            shapes = program.outputs.shapes
             return Reference(replays.for_oracle(program).value, shapes, program.limits.eps, program)
         except survivable() as error:
             errors.append(error)
@@ -69,7 +69,7 @@ def bind_rule(call: Call, subject: Program) -> Callable[[np.ndarray, np.ndarray]
             gradients = [np.asarray(leaf) for leaf in _leaves(with_numpy(lambda *a, **k: rule(dy, *a, **k), x))]
         except survivable() as error:
             raise BrokenDefinition(f"the gradient rule raised {describe(error)}") from error
-        got, want = [g.shape for g in gradients], [slot.shape for slot in subject.inputs.slots]
+        got, want = [g.shape for g in gradients], subject.inputs.shapes
         if got != want:
             raise BrokenDefinition(
                 f"the gradient rule returned shapes {got}, but the differentiated inputs have {want}"

@@ -46,7 +46,8 @@ class TorchRecorder(EagerRecorder):
     def lie_in_wait(self, script: str, finish: Finish, undo: ExitStack) -> None:
         self.root = self.current = script_unit(script)
 
-        def first_backward(original: Any, losses: Any, *args: Any, **kwargs: Any) -> Any:
+        def first_backward(original: Any, losses: Any = None, *args: Any, **kwargs: Any) -> Any:
+            losses = kwargs.pop("outputs", kwargs.pop("tensors", losses))
             # One that makes a graph is part of the loss, as in a gradient penalty.
             if self.is_paused or kwargs.get("create_graph") or torch._C._are_functorch_transforms_active():
                 return original(losses, *args, **kwargs)

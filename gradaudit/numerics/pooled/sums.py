@@ -1,7 +1,7 @@
 """The gradient against long steps in all of an input at once, for an oracle that cannot resolve single entries.
 
-A step changes every output, and their rounding errors average out in a weighted sum. Half the step measures what is
-left of them, and of curvature and kinks.
+A step changes every output, and their rounding errors average out in a weighted sum. A step twice as long measures
+what is left of them, and of curvature and kinks.
 """
 
 import copy
@@ -73,7 +73,7 @@ def with_sums(problem: Problem, account: Account) -> Account:
     return replace(account, pooled=(found,), counts=counts, only_zeros=False, unexplained=False)
 
 
-def kernel_noise(problem: Problem, predicted: Array, nearby: Array) -> float:
+def kernel_noise(predicted: Array, nearby: Array) -> float:
     """A backward pass that loses digits predicts other sums at a point within rounding distance."""
     return _NOISES * _rms(nearby - predicted)
 
@@ -126,7 +126,7 @@ class _Sums:
         allowed += problem.atol * length * problem.outputs
         if sceptical:
             point = problem.round_point(problem.x + problem.shake(SHAKE * problem.eps, self.rng))
-            allowed += kernel_noise(problem, predicted, self._predicted(point, start, runs, signs)[0])
+            allowed += kernel_noise(predicted, self._predicted(point, start, runs, signs)[0])
             allowed += value_bias(problem) * size
         error, whole = _rms(predicted - measured), _rms(measured) if signs else max(_rms(measured), size)
         if not (np.isfinite(error + allowed) and whole):

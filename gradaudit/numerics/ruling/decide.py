@@ -1,4 +1,4 @@
-"""From rulings to a verdict. This is the only place that knows that a pass must mean something."""
+"""From rulings to a verdict. A pass must mean something."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""A ruling while it is being made. This is the only place where a status or a tolerance changes."""
+"""A ruling while it is being made."""
 
 from collections.abc import Callable
 from typing import Any

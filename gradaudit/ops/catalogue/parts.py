@@ -13,6 +13,8 @@ ANY = names.DTYPES
 WIDE = ("float32", "float64")
 COMPLEX = ("complex64", "complex128")
 WIDE_OR_COMPLEX = (*WIDE, *COMPLEX)
+KINDS = ("float16", "float32", "complex128")  # one of each width and kind, for ops that do no arithmetic
+BOTH = [False, True]
 
 
 def shape(draw: Draw, min_rank: int = 1, max_rank: int = 3, last: tuple[int, int] = (1, 4)) -> tuple[int, ...]:
@@ -31,7 +33,7 @@ def axis(draw: Draw, rank: int, name: str = "axis") -> int:
 
 
 def flag(draw: Draw, name: str) -> bool:
-    return draw.choice(name, [False, True])
+    return draw.choice(name, BOTH)
 
 
 def broadcastable(draw: Draw) -> tuple[tuple[int, ...], tuple[int, ...]]:

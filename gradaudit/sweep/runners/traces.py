@@ -33,7 +33,7 @@ class Traces:
 
     def last_words(self) -> str:
         """The last of what the task wrote, and of its stack only the user's own frames."""
-        others = ("site-packages", str(Path(__file__).parents[2]), sys.base_prefix, '"<')
+        others = ("site-packages", "dist-packages", str(Path(__file__).parents[2]), sys.base_prefix, '"<')
         frames = [line.strip() for line in _end_of(self.state).splitlines() if line.startswith('  File "')]
         users = [line for line in frames if not any(part in line for part in others)]
         lines = [line[:300] for line in _end_of(self.output).splitlines() if line.strip()][-_TAIL_LINES:]

@@ -6,10 +6,8 @@ from gradaudit.model.arguments import Args
 from gradaudit.ops.catalogue import matrices, parts, portable
 from gradaudit.ops.catalogue.jax.shorthand import each, named
 from gradaudit.ops.catalogue.lazy import jax, jnp
-from gradaudit.ops.catalogue.parts import ANY, WIDE, unary, with_options
+from gradaudit.ops.catalogue.parts import ANY, BOTH, WIDE, unary, with_options
 from gradaudit.ops.draw import Draw
-
-_BOTH = [False, True]
 
 
 def _scanned(draw: Draw) -> Args:
@@ -78,9 +76,9 @@ OPS = [
         with_options(matrices.shaped("w2", "k21"), stride=[1, 2], padding=["VALID", "SAME"]),
     ),
     *named(
-        "lax.scan", lambda x, reverse: jax.lax.scan(_step, x[0], x, reverse=reverse), with_options(_ROWS, reverse=_BOTH)
+        "lax.scan", lambda x, reverse: jax.lax.scan(_step, x[0], x, reverse=reverse), with_options(_ROWS, reverse=BOTH)
     ),
     *named("lax.associative_scan", lambda x: jax.lax.associative_scan(jnp.multiply, x), _ROWS),
     *named("lax.fori_loop", lambda x: jax.lax.fori_loop(0, 3, _body, (x, x))[0], _ROWS),
-    *named("lax.cond", lambda x, on: jax.lax.cond(on, jnp.sin, jnp.square, x), with_options(_ROWS, on=_BOTH), WIDE),
+    *named("lax.cond", lambda x, on: jax.lax.cond(on, jnp.sin, jnp.square, x), with_options(_ROWS, on=BOTH), WIDE),
 ]

@@ -6,10 +6,9 @@ from gradaudit.model.arguments import Args
 from gradaudit.ops.catalogue import matrices
 from gradaudit.ops.catalogue.jax.shorthand import each, named
 from gradaudit.ops.catalogue.lazy import jax, jnp
-from gradaudit.ops.catalogue.parts import WIDE, WIDE_OR_COMPLEX, along_axis, with_options
+from gradaudit.ops.catalogue.parts import BOTH, WIDE, WIDE_OR_COMPLEX, along_axis, with_options
 from gradaudit.ops.draw import Draw
 
-_BOTH = [False, True]
 _ANY = WIDE_OR_COMPLEX
 _POSITIVE = matrices.square(positive_definite=True)
 
@@ -68,7 +67,7 @@ OPS = [
     *named("numpy.linalg.svd", _svd, matrices.rectangle, _ANY),
     *named("numpy.linalg.qr", _qr, matrices.rectangle, _ANY),
     *named("numpy.linalg.lstsq", lambda a, b: jnp.linalg.lstsq(a, b)[0], _one_system, _ANY),
-    *each("scipy.linalg", "solve_triangular", with_options(matrices.system(), lower=_BOTH, trans=[0, 1, 2]), _ANY),
+    *each("scipy.linalg", "solve_triangular", with_options(matrices.system(), lower=BOTH, trans=[0, 1, 2]), _ANY),
     *each("scipy.linalg", "lu", lambda draw: Args(_one_matrix(draw)), _ANY),
     *each("scipy.linalg", "expm", matrices.shaped("22"), ("float64",)),
     *named("lax.linalg.tridiagonal_solve", _tridiagonal_solve, _tridiagonal, WIDE),

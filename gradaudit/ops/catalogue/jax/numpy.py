@@ -3,12 +3,10 @@
 from gradaudit.model.arguments import Args
 from gradaudit.ops.catalogue import matrices, parts, portable
 from gradaudit.ops.catalogue.jax.shorthand import each
-from gradaudit.ops.catalogue.parts import ANY, COMPLEX, WIDE, WIDE_OR_COMPLEX, binary, unary, with_options
+from gradaudit.ops.catalogue.parts import ANY, COMPLEX, KINDS, WIDE, WIDE_OR_COMPLEX, binary, unary, with_options
 from gradaudit.ops.definition import Sampler
 from gradaudit.ops.draw import Draw
 
-# For ops that do no arithmetic, as in TensorFlow's catalogue.
-_KINDS = ("float16", "float32", "complex128")
 _PADDINGS = ["constant", "edge", "reflect", "symmetric", "wrap", "mean", "linear_ramp"]
 _ALONG = parts.along_axis((1, 5))
 
@@ -75,12 +73,12 @@ OPS = [
     *each("numpy", "vdot", matrices.shaped("ij", "ij"), ANY),
     *each("numpy", "cross", matrices.shaped("i3", "i3"), ANY),
     *each("numpy", "convolve correlate", with_options(matrices.shaped("i", "j"), mode=["full", "same", "valid"]), ANY),
-    *each("numpy", "trace tril diagonal", matrices.matrix, _KINDS),
-    *each("numpy", "concatenate stack", portable.joined, _KINDS),
-    *each("numpy", "where", portable.selected, _KINDS),
-    *each("numpy", "take", with_options(portable.table_and_rows, axis=[0]), _KINDS),
-    *each("numpy", "roll", with_options(_ALONG, shift=[1, -2]), _KINDS),
-    *each("numpy", "repeat", with_options(_ALONG, repeats=[1, 2]), _KINDS),
+    *each("numpy", "trace tril diagonal", matrices.matrix, KINDS),
+    *each("numpy", "concatenate stack", portable.joined, KINDS),
+    *each("numpy", "where", portable.selected, KINDS),
+    *each("numpy", "take", with_options(portable.table_and_rows, axis=[0]), KINDS),
+    *each("numpy", "roll", with_options(_ALONG, shift=[1, -2]), KINDS),
+    *each("numpy", "repeat", with_options(_ALONG, repeats=[1, 2]), KINDS),
     *each("numpy", "pad", with_options(matrices.shaped("ij"), pad_width=[1, (0, 2)], mode=_PADDINGS), WIDE),
     *each("numpy.fft", "fft ifft", with_options(_resized(None, 1, 3, 6), norm=[None, "ortho"]), WIDE_OR_COMPLEX),
     *each("numpy.fft", "rfft ihfft", _resized(None, 1, 3, 6), WIDE),

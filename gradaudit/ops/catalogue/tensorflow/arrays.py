@@ -8,13 +8,11 @@ import numpy as np
 from gradaudit.model.arguments import Args
 from gradaudit.ops.catalogue import parts, portable
 from gradaudit.ops.catalogue.lazy import tf
-from gradaudit.ops.catalogue.parts import unary, with_options
+from gradaudit.ops.catalogue.parts import KINDS, unary, with_options
 from gradaudit.ops.catalogue.tensorflow.shorthand import each, named
 from gradaudit.ops.definition import Sampler
 from gradaudit.ops.draw import Draw
 
-# These ops do no arithmetic that differs by precision, so one dtype of each width and kind is enough.
-_KINDS = ("float16", "float32", "complex128")
 Shape = tuple[int, ...]
 
 
@@ -98,40 +96,40 @@ def _assignment(draw: Draw) -> Args:
 _NO_CROP = [[0, 0], [0, 0]]
 
 OPS = [
-    *each("identity squeeze", unary(), _KINDS),
-    *named("identity_n", lambda x, y: tf.identity_n([x, y]), parts.binary(), _KINDS),
+    *each("identity squeeze", unary(), KINDS),
+    *named("identity_n", lambda x, y: tf.identity_n([x, y]), parts.binary(), KINDS),
     *named("check_numerics", lambda x: tf.debugging.check_numerics(x, "x"), unary()),
-    *each("ensure_shape", _with(lambda draw, shape: [shape]), _KINDS),
-    *each("reshape", _with(lambda draw, shape: [draw.choice("to", [[-1], [1, -1], [-1, 1, 1]])]), _KINDS),
-    *each("expand_dims", _with(_axis), _KINDS),
-    *each("unstack", _with(lambda draw, shape: [shape[axis := parts.axis(draw, len(shape))], axis]), _KINDS),
-    *each("transpose", _with(_permutation), _KINDS),
-    *each("reverse", _with(lambda draw, shape: [_axis(draw, shape)]), _KINDS),
-    *each("roll", _with(lambda draw, shape: [draw.int("shift", -3, 3), *_axis(draw, shape)]), _KINDS),
-    *each("tile", _with(lambda draw, shape: [[draw.int(f"times{i}", 1, 2) for i in range(len(shape))]], 0), _KINDS),
-    *each("broadcast_to", _with(lambda draw, shape: [[2, *(max(n, 2) for n in shape)]], 0), _KINDS),
-    *each("repeat", _with(_repeats), _KINDS),
-    *each("slice", _with(_window), _KINDS),
-    *each("pad", _with(_paddings), _KINDS),
-    *each("boolean_mask", _with(lambda draw, shape: [draw.integers("mask", shape[:1], 0, 1, dtype="bool")]), _KINDS),
-    *each("concat stack", portable.joined, _KINDS),
-    *each("split", _split, _KINDS),
-    *each("fill", lambda draw: Args(list(parts.shape(draw)), draw.tensor("value", ())), _KINDS),
-    *each("meshgrid", lambda draw: Args(*(draw.tensor(x, (draw.int(f"n{x}", 1, 3),)) for x in "xy")), _KINDS),
+    *each("ensure_shape", _with(lambda draw, shape: [shape]), KINDS),
+    *each("reshape", _with(lambda draw, shape: [draw.choice("to", [[-1], [1, -1], [-1, 1, 1]])]), KINDS),
+    *each("expand_dims", _with(_axis), KINDS),
+    *each("unstack", _with(lambda draw, shape: [shape[axis := parts.axis(draw, len(shape))], axis]), KINDS),
+    *each("transpose", _with(_permutation), KINDS),
+    *each("reverse", _with(lambda draw, shape: [_axis(draw, shape)]), KINDS),
+    *each("roll", _with(lambda draw, shape: [draw.int("shift", -3, 3), *_axis(draw, shape)]), KINDS),
+    *each("tile", _with(lambda draw, shape: [[draw.int(f"times{i}", 1, 2) for i in range(len(shape))]], 0), KINDS),
+    *each("broadcast_to", _with(lambda draw, shape: [[2, *(max(n, 2) for n in shape)]], 0), KINDS),
+    *each("repeat", _with(_repeats), KINDS),
+    *each("slice", _with(_window), KINDS),
+    *each("pad", _with(_paddings), KINDS),
+    *each("boolean_mask", _with(lambda draw, shape: [draw.integers("mask", shape[:1], 0, 1, dtype="bool")]), KINDS),
+    *each("concat stack", portable.joined, KINDS),
+    *each("split", _split, KINDS),
+    *each("fill", lambda draw: Args(list(parts.shape(draw)), draw.tensor("value", ())), KINDS),
+    *each("meshgrid", lambda draw: Args(*(draw.tensor(x, (draw.int(f"n{x}", 1, 3),)) for x in "xy")), KINDS),
     *each("linspace", lambda draw: Args(draw.tensor("start", ()), draw.tensor("stop", ()), draw.int("n", 1, 5))),
-    *each("where", portable.selected, _KINDS),
-    *named("select", lambda c, x, y: tf.raw_ops.Select(condition=c, x=x, y=y), _selected_rows, _KINDS),
-    *named("strided_slice", _indexed, with_options(unary(min_rank=1), index=list(_INDICES)), _KINDS),
-    *named("strided_slice_update", _assigned, _assignment, _KINDS),
-    *each("reverse_sequence", _sequences, _KINDS),
-    *each("nn.space_to_depth", _blocks((1, 2, 4, 1), 2), _KINDS),
-    *each("nn.depth_to_space", _blocks((1, 1, 2, 4), 2), _KINDS),
-    *each("space_to_batch_nd", _blocks((1, 3, 2, 1), [2, 2], [[1, 0], [0, 0]]), _KINDS[:2]),
-    *each("batch_to_space", _blocks((4, 1, 2, 1), [2, 2], [[0, 0], [0, 1]]), _KINDS[:2]),
+    *each("where", portable.selected, KINDS),
+    *named("select", lambda c, x, y: tf.raw_ops.Select(condition=c, x=x, y=y), _selected_rows, KINDS),
+    *named("strided_slice", _indexed, with_options(unary(min_rank=1), index=list(_INDICES)), KINDS),
+    *named("strided_slice_update", _assigned, _assignment, KINDS),
+    *each("reverse_sequence", _sequences, KINDS),
+    *each("nn.space_to_depth", _blocks((1, 2, 4, 1), 2), KINDS),
+    *each("nn.depth_to_space", _blocks((1, 1, 2, 4), 2), KINDS),
+    *each("space_to_batch_nd", _blocks((1, 3, 2, 1), [2, 2], [[1, 0], [0, 0]]), KINDS[:2]),
+    *each("batch_to_space", _blocks((4, 1, 2, 1), [2, 2], [[0, 0], [0, 1]]), KINDS[:2]),
     *named(
         "space_to_batch_v1",
         lambda x: tf.raw_ops.SpaceToBatch(input=x, paddings=_NO_CROP, block_size=2),
         _blocks((1, 2, 2, 1)),
-        _KINDS[:2],
+        KINDS[:2],
     ),
 ]

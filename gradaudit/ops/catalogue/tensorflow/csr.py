@@ -9,12 +9,10 @@ import numpy as np
 from gradaudit.model.arguments import Args
 from gradaudit.ops.catalogue import parts
 from gradaudit.ops.catalogue.lazy import tf
-from gradaudit.ops.catalogue.parts import WIDE_OR_COMPLEX, with_options
+from gradaudit.ops.catalogue.parts import BOTH, WIDE_OR_COMPLEX, with_options
 from gradaudit.ops.catalogue.tensorflow.shorthand import named
 from gradaudit.ops.definition import Op, Sampler
 from gradaudit.ops.draw import Draw
-
-_BOTH = [False, True]
 
 
 def _square(*kinds: str) -> Sampler:
@@ -76,7 +74,7 @@ OPS = [
     *_csr(
         "transpose",
         lambda a, dtype, conjugate: tf.raw_ops.SparseMatrixTranspose(input=a, type=dtype, conjugate=conjugate),
-        with_options(_ONE, conjugate=_BOTH),
+        with_options(_ONE, conjugate=BOTH),
     ),
     *_csr(
         "matmul",

@@ -4,6 +4,7 @@ from typing import Any
 
 from gradaudit.model.arguments import Args
 from gradaudit.ops.catalogue.lazy import keras
+from gradaudit.ops.catalogue.parts import BOTH
 from gradaudit.ops.catalogue.tensorflow.shorthand import named
 from gradaudit.ops.definition import Op
 from gradaudit.ops.draw import Draw
@@ -30,25 +31,24 @@ def _layer(name: str, shapes: list[tuple[int, ...]], *args: Any, **options: Any)
     return named(f"keras.{name}", _apply, sampler, ("float16", "float32"))
 
 
-_BOTH = [False, True]
 _PADDINGS = ["valid", "same"]
 
 OPS = [
-    *_layer("Dense", [(3,)], 2, activation=[None, "relu", "tanh"], use_bias=_BOTH),
+    *_layer("Dense", [(3,)], 2, activation=[None, "relu", "tanh"], use_bias=BOTH),
     *_layer("Conv1D", [(3, 2)], 1, 2, padding=[*_PADDINGS, "causal"]),
     *_layer("Conv2D", [(3, 2, 1)], 2, 2, padding=_PADDINGS, strides=[1, 2]),
     *_layer("Conv2DTranspose", [(2, 2, 1)], 1, 2, padding=_PADDINGS, strides=[1, 2]),
     *_layer("Embedding", [], 4, 2),
     *_layer("Dropout", [(5,)], rate=[0.25, 0.5], training=True),
     *_layer("PReLU", [(3,)], alpha_initializer="random_normal"),
-    *_layer("BatchNormalization", [(3, 2)], training=_BOTH),
-    *_layer("LayerNormalization", [(4,)], center=_BOTH),
+    *_layer("BatchNormalization", [(3, 2)], training=BOTH),
+    *_layer("LayerNormalization", [(4,)], center=BOTH),
     *_layer("GroupNormalization", [(2, 2)], groups=[1, 2]),
     *_layer("RMSNormalization", [(4,)]),
     *_layer("GlobalAveragePooling1D", [(3, 2)]),
     *_layer("UpSampling2D", [(2, 2, 1)], interpolation=["nearest", "bilinear"]),
     *_layer("MultiHeadAttention", [(2, 2), (2, 2)], 1, 1, use_bias=False),
     *_layer("SimpleRNN", [(2, 1)], 1, unroll=True),
-    *_layer("GRU", [(2, 1)], 1, unroll=True, reset_after=_BOTH),
+    *_layer("GRU", [(2, 1)], 1, unroll=True, reset_after=BOTH),
     *_layer("LSTM", [(2, 1)], 1, unroll=True),
 ]

@@ -6,12 +6,11 @@ from gradaudit.model.arguments import Args
 from gradaudit.model.errors import UsageError
 from gradaudit.ops.catalogue import matrices, parts
 from gradaudit.ops.catalogue.lazy import tf
-from gradaudit.ops.catalogue.parts import ANY, WIDE, WIDE_OR_COMPLEX, with_options
+from gradaudit.ops.catalogue.parts import ANY, BOTH, WIDE, WIDE_OR_COMPLEX, with_options
 from gradaudit.ops.catalogue.tensorflow.shorthand import each, named
 from gradaudit.ops.definition import Sampler
 from gradaudit.ops.draw import Draw
 
-_BOTH = [False, True]
 _ALIGNMENTS = ["RIGHT_LEFT", "LEFT_RIGHT"]
 
 
@@ -109,20 +108,20 @@ OPS = [
     *each("linalg.det", matrices.square(), WIDE_OR_COMPLEX),
     *each("linalg.slogdet", matrices.invertible, WIDE_OR_COMPLEX),
     *each("linalg.sqrtm", _rootable, WIDE_OR_COMPLEX),
-    *named("matrix_inverse", "linalg.inv", with_options(matrices.invertible, adjoint=_BOTH), WIDE_OR_COMPLEX),
+    *named("matrix_inverse", "linalg.inv", with_options(matrices.invertible, adjoint=BOTH), WIDE_OR_COMPLEX),
     *each("linalg.expm", matrices.shaped("22"), ("float64",)),
     *each("linalg.pinv", matrices.rectangle, WIDE),
     *each("linalg.cholesky linalg.logdet", _POSITIVE, WIDE_OR_COMPLEX),
     *each("linalg.eigvalsh", matrices.square(symmetric=True), WIDE_OR_COMPLEX),
     *named("eigh", _eigh, _POSITIVE, WIDE_OR_COMPLEX),
     *named("eig", _eig, matrices.invertible, WIDE_OR_COMPLEX),
-    *named("svd", _svd, with_options(matrices.rectangle, full_matrices=_BOTH), WIDE_OR_COMPLEX),
+    *named("svd", _svd, with_options(matrices.rectangle, full_matrices=BOTH), WIDE_OR_COMPLEX),
     *named("singular_values", lambda a: tf.linalg.svd(a, compute_uv=False), matrices.matrix, WIDE_OR_COMPLEX),
     *named("qr", _qr, matrices.rectangle, WIDE_OR_COMPLEX),
-    *each("linalg.solve", with_options(matrices.system(), adjoint=_BOTH), WIDE_OR_COMPLEX),
-    *each("linalg.triangular_solve", with_options(matrices.system(), lower=_BOTH, adjoint=_BOTH), WIDE_OR_COMPLEX),
+    *each("linalg.solve", with_options(matrices.system(), adjoint=BOTH), WIDE_OR_COMPLEX),
+    *each("linalg.triangular_solve", with_options(matrices.system(), lower=BOTH, adjoint=BOTH), WIDE_OR_COMPLEX),
     *each("linalg.lstsq", with_options(matrices.system(square=False), l2_regularizer=[0.0, 0.5]), WIDE_OR_COMPLEX),
     *each("linalg.cholesky_solve", _cholesky_solve, WIDE_OR_COMPLEX),
     *each("linalg.tridiagonal_solve linalg.tridiagonal_matmul", _banded(3, 1), WIDE_OR_COMPLEX),
-    *each("linalg.banded_triangular_solve", with_options(_banded(2, 0), adjoint=_BOTH), WIDE_OR_COMPLEX),
+    *each("linalg.banded_triangular_solve", with_options(_banded(2, 0), adjoint=BOTH), WIDE_OR_COMPLEX),
 ]

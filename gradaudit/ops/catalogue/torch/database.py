@@ -4,7 +4,6 @@
 """
 
 import importlib
-import random
 import textwrap
 import tomllib
 import warnings
@@ -14,8 +13,6 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from gradaudit import backends
 from gradaudit.model import dtypes, names, trees
@@ -45,13 +42,13 @@ def _entries() -> dict[str, Any] | str:
     except Exception as error:  # it is private, so anything may have become of it
         if isinstance(error, ModuleNotFoundError) and not (error.name or "torch").startswith("torch"):
             return f"PyTorch's op database needs a package; run: pip install {error.name}"
-        return f"the op database of PyTorch {torch.__version__} is missing or has changed: {describe(error)}"
+        return f"the op database of PyTorch {torch.version.__version__} is missing or has changed: {describe(error)}"
 
 
 def _absence(name: str) -> str | None:
     if isinstance(entries := _entries(), str):
         return entries
-    return None if name in entries else f"no such entry is in the op database of PyTorch {torch.__version__}"
+    return None if name in entries else f"no such entry is in the op database of PyTorch {torch.version.__version__}"
 
 
 def _entry(name: str) -> Any:
@@ -67,7 +64,7 @@ def _call(name: str, finish: Callable[[Any], Any], /, *args: Any, **kwargs: Any)
 
 def _samples(name: str, dtype: str, seed: int) -> list[Any]:
     """Those that have something to differentiate."""
-    torch.manual_seed(seed), np.random.seed(seed), random.seed(seed)
+    backends.load("torch").context.seed(seed)
     with torch.device("cpu"), warnings.catch_warnings(action="ignore"):
         made = list(_entry(name).sample_inputs("cpu", getattr(torch, dtype), requires_grad=True, set_seed=False))
 
@@ -103,10 +100,9 @@ def _tensor(draw: Draw, name: str, tensor: Any) -> Any:
     backend = backends.load("torch")
     stored, as_sparse = backend.can.sparse(tensor) or (tensor, None)
     values = backend.array(stored)
-    kind = values.dtype.name
-    if dtypes.is_inexact(kind) and dtypes.real(kind) == dtypes.real(draw.dtype):  # it follows the dtype under test
-        kind = "complex" if dtypes.is_complex(kind) else "real"
-    made = draw.given(name, values, wrt=tensor.requires_grad, dtype=kind if tensor.dtype.is_floating_point else None)
+    # A real tensor of the precision under test follows it, and one of another precision keeps that.
+    kind = "real" if values.dtype.name == dtypes.real(draw.dtype) else values.dtype.name
+    made = draw.given(name, values, wrt=tensor.requires_grad, dtype=kind if tensor.is_floating_point() else None)
     return replace(made, as_sparse=as_sparse, strides=None if as_sparse else backend.training.strides(tensor))
 
 
