@@ -6,9 +6,14 @@ from typing import Any
 import torch
 
 
+def is_sparse(item: Any) -> bool:
+    """In any layout. A tensor's own `is_sparse` means COO alone."""
+    return isinstance(item, torch.Tensor) and "sparse" in str(item.layout)
+
+
 def parts(item: Any) -> tuple[Any, Callable[[Any], Any]] | None:
     """The values, in the order of coalesced COO, and what makes a tensor like this one from others."""
-    if not isinstance(item, torch.Tensor) or "sparse" not in str(item.layout):
+    if not is_sparse(item):
         return None
     like = item.detach()
     places = like.to_sparse_coo().coalesce()

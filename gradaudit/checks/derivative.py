@@ -190,8 +190,8 @@ def _by_reference_gradient(judgement: Judgement, reference: Reference) -> Judgem
         return judgement
     size = subject.x.size if problem.reverse else subject.y.size
     product = or_nan(replays.products(program, problem.reverse), size)
-    second = Judgement(subject, problem, judge.by_reference(problem, product), "reference gradient")
-    second = replace(second, refused=judgement.refused)
+    outcome = judge.by_reference(problem, product)
+    second = Judgement(subject, problem, outcome, "reference gradient", refused=judgement.refused)
     # Differences that saw only sums, or a few entries, leave the last word to a comparison of every entry.
     is_better = second.passed and (not judgement.passed or second.outcome.judged > 2 * judgement.outcome.judged)
     return second if second.outcome.failed or (is_better and not judgement.outcome.failed) else judgement

@@ -68,9 +68,8 @@ class Judge:
             result = Result(verdict="crash", reason=str(lost))
         except Exception as error:
             result = Result(verdict="error", reason=describe(error))
-        if (
-            result.reason.startswith(BACKWARD_RAISED) and not self.step_raised
-        ):  # it did not in the step, so this is our doing
+        # It did not raise in the step, so this is our doing.
+        if result.reason.startswith(BACKWARD_RAISED) and not self.step_raised:
             result = Result(verdict="error", reason=result.reason)
         if result.verdict == "pass" and part.fixed:
             add_reason(

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.autograd.gradcheck import GradcheckError as GradcheckError
 
-from gradaudit.backends.torch_sparse import in_layout_of
+from gradaudit.backends.torch_sparse import in_layout_of, is_sparse
 from gradaudit.model import trees
 from gradaudit.model.options import Options
 from gradaudit.stand_ins import torch_batches
@@ -59,13 +59,13 @@ def _uses_an_inner_node(func: Any, inputs: tuple[Any, ...]) -> bool:
 
 
 def _is_a_compressed_batch(tensor: Any) -> bool:
-    is_compressed = "sparse" in str(tensor.layout) and not tensor.is_sparse
+    is_compressed = is_sparse(tensor) and tensor.layout != torch.sparse_coo
     return is_compressed and tensor.ndim > tensor.sparse_dim() + tensor.dense_dim()
 
 
 def _unmasked(tensor: Any) -> Any:
     """A sparse tensor with its zeros stored too, so that they are differentiated."""
-    if "sparse" not in str(tensor.layout):
+    if not is_sparse(tensor):
         return tensor
     dense, count = tensor.detach().to_dense(), tensor.ndim - tensor.dense_dim()
     places = torch.ones(dense.shape[:count], device=dense.device).nonzero().T
