@@ -16,7 +16,7 @@ def test_few_modules_stand_outside_the_layers():
 def test_the_judging_code_names_its_numbers():
     unnamed = {
         f"{path.name}:{node.lineno}:{node.col_offset}"
-        for path in [*PACKAGE.glob("numerics/**/*.py"), *PACKAGE.glob("checks/**/*.py")]
+        for path in [*PACKAGE.glob("judge/**/*.py"), *PACKAGE.glob("checks/**/*.py")]
         for function in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         if isinstance(function, ast.FunctionDef | ast.Lambda)
         for node in ast.walk(function)
@@ -30,7 +30,7 @@ def test_the_tests_of_the_numerics_need_no_framework():
     code = (
         "import sys, pytest; sys.modules.update(dict.fromkeys(['tensorflow', 'keras', 'torch', 'jax']));"
         "sys.exit(pytest.main(['-q', '-p', 'no:cacheprovider',"
-        "'-k', 'not (test_rules or test_costs)', 'tests/numerics']))"
+        "'-k', 'not (test_rules or test_costs)', 'tests/judge']))"
     )
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout

@@ -72,6 +72,8 @@ class Capabilities:
     watch: Callable[[Native, list[Any]], Watched] | None = None
     # `vjp` from a single forward pass where that is safe, in a framework whose `vjp` makes one for each cotangent.
     kept_vjp: Callable[[Native, list[Any]], Callable[[Sequence[Any]], list[Any]] | None] = lambda function, xs: None
+    # The outputs as reverse or forward mode computes them, in a framework whose custom rules return a value.
+    primal: Callable[[Native, list[Any], bool], list[Any]] | None = None
     # The target, as the framework would prepare it for a compiled execution.
     traceable: Callable[[Callable[..., Any], str], Callable[..., Any]] = lambda target, execution: target
     # Make a call. `double` says whether any of its tensors is in double precision.

@@ -49,6 +49,12 @@ def _run(function: Native, tensors: list[Any], double: bool) -> list[Any]:
         return function(*tensors)
 
 
+def _primal(function: Native, primals: list[Any], reverse: bool) -> list[Any]:
+    if reverse:
+        return jax.vjp(function, *primals)[0]
+    return jax.jvp(function, primals, [jnp.zeros_like(primal) for primal in primals])[0]
+
+
 def _flatten(tree: Any) -> tuple[list[tuple[str, Any]], trees.Rebuild]:
     leaves, structure = jax.tree_util.tree_flatten_with_path(tree)
     return [(jax.tree_util.keystr(path), leaf) for path, leaf in leaves], structure.unflatten
@@ -97,7 +103,9 @@ class Jax(Backend):
     name = "jax"
     lacks = _LACKS
     context = _CONTEXT
-    can = Capabilities(flatten=_flatten, dense=_dense, state=_Trees, run=_run, compilations=_compilations)
+    can = Capabilities(
+        flatten=_flatten, dense=_dense, state=_Trees, run=_run, primal=_primal, compilations=_compilations
+    )
     training = Training(checkpoints={"jax.checkpoint": jax.checkpoint})
 
     def tensor(self, array: np.ndarray) -> Any:

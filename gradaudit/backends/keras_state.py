@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import record
 from tensorflow.python.ops import stateful_random_ops
@@ -120,23 +121,36 @@ def retype(layer: Any, policy: Any, under_test: str, undo: ExitStack) -> None:
 def _captured(weights: list[Weight], call: WarmUp) -> list[Weight]:
     """The weights that a custom gradient takes as `variables`, as tf.recompute_grad does. It ignores stand-ins."""
 
-    def reached(sources: list[Any], scope: Any) -> list[bool]:
+    def passes(sources: list[Any], scope: Any) -> tuple[list[Any], list[Any]]:
+        """The outputs, and each source's gradient."""
         try:
             with scope:
                 with tf.GradientTape() as tape:
                     tape.watch(sources)
                     outputs = [y for y in call(tape.watch) if dtypes.is_inexact(tf.as_dtype(y.dtype).name)]
-                return [gradient is not None for gradient in tape.gradient(outputs, sources)]
+                # Under equal weights, the gradients before a softmax or a norm would cancel.
+                upstream = [tf.cast(tf.random.stateless_normal(tf.shape(y), [0, 0]), y.dtype) for y in outputs]
+                return outputs, tape.gradient(outputs, sources, upstream)
         except survivable():  # the check's own calls say what is wrong
-            return [False] * len(sources)
+            return [], [None] * len(sources)
 
+    if not weights:
+        return []
     variables, scope = [weight.variable.value for weight in weights], keras.StatelessScope()
     stand_ins = [tf.convert_to_tensor(variable) for variable in variables]
     scope.state_mapping.update({id(w.variable): value for w, value in zip(weights, stand_ins, strict=True)})
-    if not weights or all(by_stand_in := reached(stand_ins, scope)):
-        return []
-    by_itself = reached(variables, keras.StatelessScope())
-    return [w for w, before, after in zip(weights, by_stand_in, by_itself, strict=True) if after and not before]
+    (first, by_stand_in), (second, by_itself) = passes(stand_ins, scope), passes(variables, keras.StatelessScope())
+    repeats = len(first) == len(second) and not any(map(_differ, first, second))
+    # A weight that is used beside the custom gradient too gives its stand-in only that share.
+    pairs = zip(weights, by_stand_in, by_itself, strict=True)
+    return [w for w, part, whole in pairs if whole is not None and (part is None or (repeats and _differ(part, whole)))]
+
+
+def _differ(first: Any, second: Any) -> bool:
+    """By more than the order of a sum can make them."""
+    first, second = (tf.convert_to_tensor(each) for each in (first, second))
+    allowed = dtypes.limits(first.dtype.name).eps ** 0.5 * np.abs(second.numpy()).max(initial=0)
+    return first.shape != second.shape or bool((np.abs((first - second).numpy()) > allowed).any())
 
 
 def _plain_weight(variable: Any, known: dict[int, str]) -> Weight:

@@ -7,24 +7,28 @@ from functools import cache, partial
 import numpy as np
 
 from gradaudit.checks import modes, progress, rivals, scope
-from gradaudit.checks.judgement import Judgement
+from gradaudit.checks.judgement import Because, Judgement
 from gradaudit.checks.oracles import Oracle, Oracles, distance
 from gradaudit.checks.subject import replays
 from gradaudit.checks.subject.program import Misplaced, Program, or_nan
 from gradaudit.checks.subject.reference import Reference, bind_reference, bind_rule
+from gradaudit.judge import accuracy
+from gradaudit.judge import entry as judge
+from gradaudit.judge.evidence import Pooled
+from gradaudit.judge.function import Function, Product
+from gradaudit.judge.problem import Origin, Problem
+from gradaudit.judge.streams import Streams
+from gradaudit.judge.tolerance import largest
 from gradaudit.model.arguments import Tensor
+from gradaudit.model.causes import Cause
 from gradaudit.model.errors import UsageError, survivable
-from gradaudit.numerics import accuracy, judge
-from gradaudit.numerics.evidence import Pooled
-from gradaudit.numerics.problem import Origin, Problem, Product
-from gradaudit.numerics.ruling.tolerance import largest
-from gradaudit.numerics.streams import Streams
 
 _GROSS = 20  # an error this many times the oracle's distance from the subject is not that distance's doing
 _LONGEST_SIDE = 2**12  # of a Jacobian that is asked for; a dozen such matrices take 1.5 GiB
-_SYMMETRIC_ONLY = (
+_SYMMETRIC_ONLY = Because(
+    Cause.SYMMETRIC_INPUT,
     "an input is exactly symmetric, and the gradient is right for symmetric changes only; "
-    "if the op expects such a matrix, draw it with symmetric=True"
+    "if the op expects such a matrix, draw it with symmetric=True",
 )
 
 
@@ -84,21 +88,23 @@ def _judge(function: Program, name: str, bound: float | None) -> Judgement:
             subject.x,
             subject.inputs.blocks,
             mode.reverse,
-            product,
-            lambda x: subject.y if x is subject.x else value(x),
-            *subject.limits,
+            Function.of(lambda x: subject.y if x is subject.x else value(x), product, subject.limits.eps),
+            subject.limits.tiny,
+            subject.limits.huge,
             round_point=subject.inputs.round,
             round_vector=partial((subject.outputs if mode.reverse else subject.inputs).round, compact=True),
             oracle=oracle.differences,
             find_witness=find_witness,
             streams=streams,
-            origin=Origin(mode.order, function.x.size, float(largest(function.y)), bool(np.isfinite(function.y).all())),
+            origin=Origin(mode.order, function.x.size, float(largest(function.y))),
             bound=bound,
             rtol=call.options.rtol,
             atol=call.options.atol,
             upstream=scope.upstream(subject) if name == "reverse" else None,
             method=call.options.method,
             thorough=call.thorough,
+            shapes=tuple((*slot.shape, 2) if slot.is_complex else slot.shape for slot in subject.inputs.slots),
+            allowed=call.options.allow,
         )
 
     if call.rule is not None and not mode.steps:
@@ -110,6 +116,8 @@ def _judge(function: Program, name: str, bound: float | None) -> Judgement:
     if reference and not judgement.outcome.failed:
         progress.doing("comparing with the reference")
         judgement = replace(judgement, mismatch=rivals.mismatch(judgement, oracles.most_precise(), reference))
+    if not (mode.steps or judgement.outcome.failed or judgement.mismatch):
+        judgement = replace(judgement, mismatch=rivals.mismatch_under_autodiff(judgement))
     if call.options.baseline is not None and not judgement.mismatch:
         progress.doing("comparing with the baseline")
         judgement = replace(judgement, rivalry=rivals.against_baseline(judgement, mode))
@@ -150,11 +158,11 @@ def _by_differences(subject: Program, oracles: Oracles, problem_for: Callable[[O
             return first
         # A forward pass that has collapsed to a constant agrees with a zero gradient, and that proves nothing.
         if not (judgement.passed and any((r.evidence.scale > 0).any() for r in judgement.outcome.rulings())):
-            return replace(
-                first,
-                caveat=f"the forward value differs from the one in {first.oracle} (by {gap:.2g} of its size), "
-                "and the op's own differences are too noisy to judge by",
+            why = (
+                f"the forward value differs from the one in {first.oracle} (by {gap:.2g} of its size), "
+                "and the op's own differences are too noisy to judge by"
             )
+            return replace(first, caveat=Because(Cause.OTHER_FUNCTION, why))
     for other, gap in distant:
         why = f"it did not pass the gradient, but may be another function: its value is off by {gap:.2g} of its size"
         oracles.refuse(other.oracle, why)

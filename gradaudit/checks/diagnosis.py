@@ -6,17 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradaudit.checks import maps
+from gradaudit.checks import gradients, maps
 from gradaudit.checks.judgement import Judgement
 from gradaudit.checks.subject.layout import Slot
 from gradaudit.checks.wording import detached_output, entry_at, fault_text, is_missing
+from gradaudit.judge import accuracy, patterns
+from gradaudit.judge.evidence import Pooled, Ruling, Sample, Spot, errors
+from gradaudit.judge.ladder import Estimate
+from gradaudit.judge.patterns import Comparison
+from gradaudit.judge.rule import glance
+from gradaudit.judge.screen import screened
+from gradaudit.model.causes import Cause
 from gradaudit.model.result import Diagnosis, Fault
-from gradaudit.numerics import accuracy, patterns
-from gradaudit.numerics.evidence import Pooled, Ruling, Sample, Spot, errors
-from gradaudit.numerics.ladder import Estimate
-from gradaudit.numerics.patterns import Comparison
-from gradaudit.numerics.ruling import exclusions
-from gradaudit.numerics.ruling.rule import glance
 
 _WORST_ENTRIES = 4
 _DIAGNOSED = 8  # failing inputs that get a pattern
@@ -37,6 +38,10 @@ _SIZE_FACTORS = (
 _APPROXIMATE, _SLIGHT = 0.05, 0.2  # a solver's error stays below these shares of the norm, and of the largest entry
 _BY_DESIGN = "; if it is approximate by design, as behind a solver, allow that with rtol="
 _CONSTANT = "; if it is meant to be a constant, name the other inputs with wrt=, or draw it with wrt=False"
+_AT_KINKS = {
+    Cause.NAN_AT_KINK: "any finite slope would serve at a kink: guard the root or the division",
+    Cause.SLOPE_AT_KINK: "at a kink, take the slope of one side or one between them, and share a gradient among ties",
+}
 
 
 def diagnose(judgement: Judgement) -> Diagnosis:
@@ -56,6 +61,16 @@ def _of_first(judgement: Judgement, is_pictured: bool) -> Diagnosis:
     account = judgement.outcome.failed
     assert account is not None and account.fault is not None
     failure, slot = account.fault, judgement.subject.inputs.slots[account.block]
+    if (cause := gradients.cause_of(failure)) in _AT_KINKS:
+        shown = (
+            picture(judgement, failure)
+            if is_pictured and isinstance(failure, Spot) and not failure.evidence.sample
+            else Diagnosis()
+        )
+        hint = f"{_AT_KINKS[cause]}; if this is meant, accept it with allow='{cause}'"
+        nan = [("nan", f"the gradient of {slot.name} is NaN or infinite, which ends a training run")]
+        names, hints = zip((cause.value, hint), *nan * (cause == Cause.NAN_AT_KINK), strict=True)
+        return replace(shown, patterns=list(names), hints=list(hints))
     if isinstance(failure, Pooled):
         name, hint = _pooled_pattern(judgement, failure, f"the gradient of {slot.name}")
         return Diagnosis([name], [hint])
@@ -83,6 +98,8 @@ def picture(judgement: Judgement, failure: Spot, ruling: Ruling | None = None, t
 
 
 def _pooled_pattern(judgement: Judgement, found: Pooled, subject: str) -> tuple[str, str]:
+    if found.part:
+        return "sums", f"{subject} is wrong in {found.part}; with a reference=, single entries can be named"
     if abs(found.slope) < found.allowed:
         return "zero", f"{subject} is about zero{_CONSTANT}"
     if found.error - abs(found.slope - 1) < found.allowed / 2 < abs(found.slope - 1):
@@ -108,13 +125,13 @@ def _fullest(judgement: Judgement, failure: Spot, slot: Slot, is_pictured: bool)
     sample, vectors, product = np.unique(sample), evidence.vectors[row], evidence.theoretical[failure.row]
     value, bar = np.hstack([problem.oracle.quick(*problem.line(evidence.block, vectors[0], int(i))) for i in sample])
     compared = vectors, product[None, sample], Estimate(value[None], _UNCONFIRMED * bar[None])
-    measured = exclusions.screened(problem, evidence.block, *compared, sample=Sample(sample, product))
+    measured = screened(problem, evidence.block, *compared, sample=Sample(sample, product))
     # The confirmed entry keeps what its ladder found.
     return glance(problem, measured).whole().with_failure(0, failure), tiles
 
 
 def _as_compared(ruling: Ruling) -> Comparison:
-    return Comparison(ruling.evidence.theoretical, ruling.numerical, ruling.tolerance, ruling.judged)
+    return Comparison(ruling.evidence.theoretical, ruling.numerical, ruling.tolerance, ruling.known)
 
 
 def _comparison(judgement: Judgement, ruling: Ruling, slot: Slot) -> Comparison:

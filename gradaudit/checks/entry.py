@@ -14,7 +14,8 @@ from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Misplaced
 from gradaudit.checks.subject.reference import BrokenDefinition
 from gradaudit.model import dtypes, memory
-from gradaudit.model.errors import shortage
+from gradaudit.model.causes import Cause
+from gradaudit.model.errors import cause_of, shortage
 from gradaudit.model.result import Diagnosis, Notice, Result
 
 
@@ -47,11 +48,11 @@ def examine(
             with _if_memory_lasts(checked.result, "the situations of training were not all tried"):
                 checked = playing.in_training(checked) if mode == "reverse" and situations else checked
     except (BrokenDefinition, Misplaced) as error:
-        checked = Checked(Result(verdict="error", reason=str(error)))
+        checked = Checked(Result.of(cause_of(error), str(error)))
     except Exception as error:
         if not memory.ran_out(error):
             raise
-        checked = Checked(Result(verdict="error", reason=f"{shortage(error)}; {_remedy(call)}"))
+        checked = Checked(Result.of(Cause.OUT_OF_MEMORY, f"{shortage(error)}; {_remedy(call)}"))
     finally:
         call.state.rewind()
     checked.result.warnings = [_accepted(n) if n.name in call.options.allow else n for n in checked.result.warnings]

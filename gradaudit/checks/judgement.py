@@ -4,11 +4,17 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gradaudit.checks.subject.program import Program
+from gradaudit.judge.accuracy import Rivalry
+from gradaudit.judge.decide import Outcome
+from gradaudit.judge.evidence import Ruling
+from gradaudit.judge.problem import Problem
+from gradaudit.model.causes import Cause
 from gradaudit.model.result import Result
-from gradaudit.numerics.accuracy import Rivalry
-from gradaudit.numerics.agreement import ValueRuling
-from gradaudit.numerics.problem import Problem
-from gradaudit.numerics.ruling.decide import Outcome
+
+
+class Because(NamedTuple):
+    cause: Cause
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -19,14 +25,14 @@ class Judgement:
     problem: Problem
     outcome: Outcome
     oracle: str
-    caveat: str | None = None  # why the outcome does not stand
-    mismatch: str | None = None  # how the function differs from its reference
+    caveat: Because | None = None  # why the outcome does not stand
+    mismatch: str | None = None  # how the function differs from its reference, or from itself under autodiff
     rivalry: dict[int, Rivalry] = field(default_factory=dict)  # for each input, if there is a baseline
     refused: dict[str, str] = field(default_factory=dict)  # each better oracle or witness, and why not
 
     @property
     def passed(self) -> bool:
-        return not (self.outcome.failed or self.outcome.doubted or self.caveat)
+        return not (self.outcome.failed or self.outcome.doubt or self.caveat)
 
 
 class Checked(NamedTuple):
@@ -34,5 +40,5 @@ class Checked(NamedTuple):
 
     result: Result
     judgement: Judgement | None = None
-    values: ValueRuling | None = None  # in value mode
+    values: tuple[Ruling, ...] = ()  # in value mode, one for each output
     situations: tuple[str, ...] = ()  # those that were tried

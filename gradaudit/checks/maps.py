@@ -7,10 +7,10 @@ import numpy as np
 
 from gradaudit.checks.judgement import Judgement
 from gradaudit.checks.subject.layout import Slot
+from gradaudit.judge.evidence import Spot, errors
+from gradaudit.judge.ladder import Array
 from gradaudit.model.arrays import piecewise
 from gradaudit.model.result import HeatMap
-from gradaudit.numerics.evidence import Spot, errors
-from gradaudit.numerics.ladder import Array
 
 _ROWS, _COLUMNS = 12, 32  # which fit a terminal
 CELLS = _ROWS * _COLUMNS
@@ -19,7 +19,7 @@ CELLS = _ROWS * _COLUMNS
 def heat_map(judgement: Judgement, spot: Spot, slot: Slot, tiles: int) -> HeatMap:
     """A window of a Jacobian, or a whole tensor in at most `tiles` tiles, each shown by its worst entry."""
     ruling, evidence, reverse = spot.ruling, spot.evidence, judgement.problem.reverse
-    arrays = [evidence.theoretical, ruling.numerical, ruling.judged, ruling.wrong]
+    arrays = [evidence.theoretical, ruling.numerical, ruling.known, ruling.wrong]
     spans, origin = None, [0, 0]
     if evidence.is_jacobian and len(evidence.vectors) > 1:
         labels, centre = ("output elements", f"elements of {slot.name}"), spot.at
@@ -71,7 +71,7 @@ def _worst_of_tiles(spot: Spot, shape: tuple[int, int], tiles: int) -> Array:
     """The position of each tile's most wrong entry, or else of a judged one."""
     ruling = spot.ruling
     error = piecewise(errors, *(array[spot.row] for array in ruling.compared))
-    rank = np.where(ruling.wrong[spot.row], 2 + error, ruling.judged[spot.row]).reshape(shape)
+    rank = np.where(ruling.wrong[spot.row], 2 + error, ruling.known[spot.row]).reshape(shape)
 
     def worst(top: int, bottom: int, left: int, right: int) -> int:
         row, column = divmod(int(rank[top:bottom, left:right].argmax()), right - left)

@@ -10,12 +10,12 @@ from gradaudit.checks.oracles import Oracle, Oracles
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Program
 from gradaudit.checks.verdict import repeats
+from gradaudit.judge import tolerance
+from gradaudit.judge.differences import Differences, Direction
+from gradaudit.judge.methods import columns
+from gradaudit.judge.problem import one_hot
 from gradaudit.model import dtypes, memory
 from gradaudit.model.errors import OutOfMemory, UsageError, shortage, survivable
-from gradaudit.numerics.differences import Differences, Direction
-from gradaudit.numerics.methods import columns
-from gradaudit.numerics.problem import one_hot
-from gradaudit.numerics.ruling import tolerance
 
 _MAX_ENTRIES = 2**30
 _WORTH_TRACING = 512  # rows or columns; a trace costs about as much as this many eager calls

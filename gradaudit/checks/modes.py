@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gradaudit.checks.subject.program import Program
-from gradaudit.numerics.streams import Random
+from gradaudit.judge.streams import Random
 
 _SIZES = (0.5, 1.5)  # of a step's vector, so that no entry counts for little
 
@@ -48,6 +48,7 @@ def compose(name: str, program: Program, rng: Random) -> tuple[Mode, Program]:
     return Mode(outermost, tuple(steps)), program
 
 
-def below(name: str) -> str:
-    """The mode of one order less, or "" at first order."""
-    return name.partition("-")[2]
+def below(name: str) -> list[str]:
+    """The modes of lower order that it is made of, from the first order up."""
+    words = name.split("-")
+    return ["-".join(words[start:]) for start in range(len(words) - 1, 0, -1)]

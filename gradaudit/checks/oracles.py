@@ -1,7 +1,7 @@
 """The choice of oracle: the most precise version of the function that there is."""
 
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +10,12 @@ from gradaudit.checks import progress
 from gradaudit.checks.subject import replays
 from gradaudit.checks.subject.program import Program, or_nan
 from gradaudit.checks.subject.reference import Reference
+from gradaudit.judge.agreement import Truth, disagreement
+from gradaudit.judge.differences import Differences, magnitudes
+from gradaudit.judge.function import Function, Product
+from gradaudit.judge.tolerance import SHAKE, largest
 from gradaudit.model import dtypes
 from gradaudit.model.errors import describe, survivable
-from gradaudit.numerics.agreement import Truth, disagreement
-from gradaudit.numerics.differences import Differences, magnitudes
-from gradaudit.numerics.problem import Product, Witness
-from gradaudit.numerics.ruling.tolerance import SHAKE, largest
 
 # Makes the function under audit, or a derivative of it, in an execution and a precision.
 Build = Callable[[str, str | None], Program]
@@ -87,7 +87,7 @@ class Oracles:
         """The subject's own code, in the highest precision in which it is the same function."""
         return next(oracle.program for oracle in self if oracle.program and not oracle.disagreement)
 
-    def witness(self, reverse: bool) -> Witness | None:
+    def witness(self, reverse: bool) -> Function | None:
         """The most precise eager autodiff of the same function, if there is one apart from the subject."""
         subject = self._subject
         for precision in ("float64", "float32"):
@@ -102,7 +102,8 @@ class Oracles:
                 try:
                     product = replays.products(program, reverse)
                     product(program.x, np.ones(program.outputs.size if reverse else program.x.size))
-                    return Witness(self._guarded(product, program, reverse), program.limits.eps)
+                    value = or_nan(self._cheapest(program).value, subject.y.size)
+                    return Function.of(value, self._guarded(product, program, reverse), program.limits.eps)
                 except survivable() as error:
                     self.refuse(name, f"it raised {describe(error)}")
         return None
@@ -165,7 +166,8 @@ class Oracles:
         subject = self._subject
         function = or_nan(value, subject.y.size)
         y = self._cheapest(program).y if program else function(subject.x)
-        differences = Differences(function, subject.x, eps, self._magnitudes, program.limits.tiny if program else 0)
+        tiny = program.limits.tiny if program else 0
+        differences = Differences(partial(map, function), subject.x, eps, self._magnitudes, tiny)
         # An output that overflows in the dtype under test has no derivative there.
         alive = np.isfinite(subject.y)
         differences.y = np.asarray(y if alive.all() else np.where(alive, y, np.nan), float)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Program
 from gradaudit.model import memory
+from gradaudit.model.causes import Cause
 from gradaudit.model.errors import describe
 from gradaudit.model.result import Result
 
@@ -19,7 +20,7 @@ class InvalidCall(NamedTuple):
 
 
 def try_invalid(calls: Sequence[InvalidCall], execution: str) -> Result:
-    result = Result(verdict="pass", method="rejects", entries=len(calls))
+    result = Result.of(Cause.VERIFIED, method="rejects", entries=len(calls))
     for invalid in calls:
         classes = invalid.raises if isinstance(invalid.raises, tuple) else (invalid.raises,)
         names = [str(getattr(kind, "__name__", kind)) for kind in classes]
@@ -35,10 +36,10 @@ def try_invalid(calls: Sequence[InvalidCall], execution: str) -> Result:
                 continue
             if memory.ran_out(error):
                 raise
-            result.verdict = "unsupported" if unsupported else "fail"
-            result.reason = f"'{invalid.name}' should raise {expected}, but raised {describe(error)}"
+            cause = Cause.UNSUPPORTED if unsupported else Cause.NOT_REJECTED
+            result.conclude(cause, f"'{invalid.name}' should raise {expected}, but raised {describe(error)}")
         else:
-            result.verdict, result.reason = "fail", f"'{invalid.name}' was accepted; it should raise {expected}"
+            result.conclude(Cause.NOT_REJECTED, f"'{invalid.name}' was accepted; it should raise {expected}")
         if result.verdict == "fail":
             break
     return result

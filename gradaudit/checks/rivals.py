@@ -8,11 +8,11 @@ from gradaudit.checks.judgement import Judgement
 from gradaudit.checks.modes import Mode
 from gradaudit.checks.subject.program import Program, or_nan
 from gradaudit.checks.subject.reference import BrokenDefinition, Reference
+from gradaudit.judge import accuracy
+from gradaudit.judge.agreement import Truth, disagreement, errors
 from gradaudit.model import dtypes
 from gradaudit.model.errors import describe, survivable
 from gradaudit.model.result import Entry
-from gradaudit.numerics import accuracy
-from gradaudit.numerics.agreement import Truth, disagreement, errors
 
 _SAME = 2  # in eps of the dtype under test: functions this close are one to it, as with a rounded constant
 
@@ -32,11 +32,32 @@ def mismatch(judgement: Judgement, precise: Program, reference: Reference) -> st
     gap = disagreement(got, Truth(truth, subject.x, want, eps), False)
     if gap <= _SAME * problem.eps + problem.rtol:
         return None
+    place, ours, theirs = _furthest(subject, got, want)
+    return f"the function is not its {kind}: {place} is {ours}, and the {kind} gives {theirs}"
+
+
+def mismatch_under_autodiff(judgement: Judgement) -> str | None:
+    """A custom derivative rule computes the value too, and training then uses that one."""
+    subject, problem = judgement.subject, judgement.problem
+    if (got := subject.value_under_autodiff(problem.reverse)) is None:
+        return None
+    truth, is_finite = Truth(problem.subject.value, subject.x, subject.y, problem.eps), np.isfinite(subject.y)
+    if (
+        np.isfinite(got[is_finite]).all()
+        and disagreement(np.where(is_finite, got, np.nan), truth, False) <= problem.rtol
+    ):
+        return None
+    place, plain, differentiated = _furthest(subject, subject.y, got)
+    values = f"{place} is {plain}, and {differentiated} under autodiff"
+    return f"a custom derivative rule returns another value than its function: {values}"
+
+
+def _furthest(subject: Program, got: np.ndarray, want: np.ndarray) -> tuple[str, str, str]:
+    """The output at which two values differ most, the function's own value there, and the other."""
     worst = int(np.where(np.isfinite(got), errors(got, want), 0).argmax())
     slot, index, part = subject.outputs.locate(worst)
     entry = Entry(slot.name, index, float(subject.y[worst]), float(want[worst]), part=part)
-    ours, theirs = entry.formatted_values()
-    return f"the function is not its {kind}: {entry.location} is {ours}, and the {kind} gives {theirs}"
+    return entry.location, *entry.formatted_values()
 
 
 def shares_weights(subject: Program, other: Program) -> bool:
@@ -68,5 +89,6 @@ def against_baseline(judgement: Judgement, mode: Mode) -> dict[int, accuracy.Riv
     size = subject.x.size if mode.reverse else subject.y.size
     precise = or_nan(lambda x, vector: widened().product(mode.reverse, widened().x, vector), size)
     shared = [a for a in judgement.outcome.accounts if not (mode.reverse and a.block in baseline.missing)]
-    found = {a.block: accuracy.beside(problem, a, product, precise, options.within) for a in shared}
+    others = [problem.subject.with_product(each, problem.eps) for each in (product, precise)]
+    found = {a.block: accuracy.beside(problem, a, others[0], others[1], options.within) for a in shared}
     return {block: rivalry for block, rivalry in found.items() if rivalry}

@@ -13,15 +13,15 @@ from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Malformed, Misplaced, Program
 from gradaudit.checks.value import judge_values
 from gradaudit.checks.wording import to_result
-from gradaudit.model.errors import describe, is_by_hand, survivable
-from gradaudit.model.result import BACKWARD_RAISED, Diagnosis, Entry, Result
-from gradaudit.numerics import agreement
-from gradaudit.numerics.ruling.tolerance import ROUNDINGS, largest
+from gradaudit.judge import agreement
+from gradaudit.judge.tolerance import ROUNDINGS, largest
+from gradaudit.model.causes import Cause
+from gradaudit.model.errors import backward_raised, describe, is_by_hand, survivable
+from gradaudit.model.result import Diagnosis, Entry, Result
 
 _PINNED_REPEATS = 8  # a function that has proved random gets a closer look
 _FEW_OUTPUTS, _LUCKY_REPEATS = 64, 24  # a random function with fewer outputs can repeat by luck, but not this often
 _OF_DERIVATIVES = re.compile(r"(?i)\b(gradients?|derivatives?|differentia\w+|autodiff|AD|jvp|vjp|transpos\w+ rule)\b")
-_ALREADY = "already"
 _NOT_REPEATABLE = (
     "the function does not repeat under pinned seeds, so it has no differences; "
     "give it a stateless seed, or a generator as an argument"
@@ -37,8 +37,8 @@ def reach(call: Call, mode: str, execution: str, bound: float | None) -> Checked
         raise
     except survivable() as error:
         if call.backend.is_unsupported(error):
-            return Checked(Result(verdict="unsupported", reason=describe(error)))
-        return Checked(Result(verdict="error", reason=f"the forward call raised {describe(error)}"))
+            return Checked(Result.of(Cause.UNSUPPORTED, describe(error)))
+        return Checked(Result.of(Cause.BROKEN, f"the forward call raised {describe(error)}"))
 
     if repeats(subject, _PINNED_REPEATS if call.pinned or call.jitters else 1):
         checked = judge_values(subject, bound) if mode == "value" else _derivative(subject, mode, bound)
@@ -47,7 +47,7 @@ def reach(call: Call, mode: str, execution: str, bound: float | None) -> Checked
             checked.result.forward_seconds = subject.seconds.get("forward")
             return _whole(checked, subject, mode, bound)
     if call.pinned and call.jitters:
-        return Checked(Result(verdict="inconclusive", reason=_NOT_REPEATABLE))
+        return Checked(Result.of(Cause.NOT_REPEATABLE, _NOT_REPEATABLE))
     # In turn: pinned seeds, sums in random order, and both.
     call = replace(call, pinned=not call.pinned, jitters=call.jitters or call.pinned)
     call.prepare()  # tracing reads the seed too
@@ -74,7 +74,7 @@ def _whole(checked: Checked, subject: Program, mode: str, bound: float | None) -
         if (finer := reach(call, mode, subject.execution, bound)).result.verdict == "fail":
             return finer
     if mode != "value" and (why := scope.unaudited(subject)):
-        result.verdict, result.reason = "inconclusive", why
+        result.conclude(Cause.LEFT_OUT, why)
     return checked
 
 
@@ -82,15 +82,17 @@ def _derivative(subject: Program, mode: str, bound: float | None) -> Checked:
     call = subject.call
     if not call.inputs or not subject.outputs.slots:
         lacking = "output" if call.inputs else "input"
-        return Checked(Result(verdict="inconclusive", reason=f"there is no float {lacking} to differentiate"))
-    if lower := modes.below(mode):
-        # A derivative is checked by differences of the one below it, so that must be true to the function.
-        checked = _derivative(subject, lower, bound)
-        if checked.result.verdict != "pass":
-            if not checked.result.reason.startswith(_ALREADY):
-                where = f"in mode {lower}" if modes.below(lower) else "at first order"
-                checked.result.reason = f"{_ALREADY} {where}, {checked.result.reason}"
+        return Checked(Result.of(Cause.NOTHING_JUDGED, f"there is no float {lacking} to differentiate"))
+    # A derivative is checked by differences of the one below it, so that must be true to the function.
+    for lower in modes.below(mode):
+        if (checked := _of_one_order(subject, lower, bound)).result.verdict != "pass":
+            where = f"in mode {lower}" if modes.below(lower) else "at first order"
+            checked.result.reason = f"already {where}, {checked.result.reason}"
             return checked
+    return _of_one_order(subject, mode, bound)
+
+
+def _of_one_order(subject: Program, mode: str, bound: float | None) -> Checked:
     try:
         judgement = judge_derivative(subject, mode, bound)
     except BackwardRaised as raised:
@@ -104,10 +106,10 @@ def _raised(subject: Program, mode: str, error: BaseException | None) -> Result:
     assert isinstance(error, Exception)
     if isinstance(error, Malformed):
         worst = Entry(error.slot.name, None, np.nan, np.nan)
-        return Result(verdict="fail", reason=str(error), worst=worst, diagnosis=Diagnosis())
+        return Result.of(Cause.MALFORMED, str(error), worst=worst, diagnosis=Diagnosis())
     if subject.backend.is_unsupported(error, backward=True) and not _is_a_bug(subject, mode, error):
-        return Result(verdict="unsupported", reason=describe(error))
-    return Result(verdict="fail", reason=f"{BACKWARD_RAISED} {describe(error)}")
+        return Result.of(Cause.UNSUPPORTED, describe(error))
+    return Result.of(Cause.BACKWARD_RAISED, backward_raised(describe(error)))
 
 
 def _is_a_bug(subject: Program, mode: str, error: Exception) -> bool:

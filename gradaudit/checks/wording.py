@@ -1,88 +1,97 @@
 """A judgement in the user's terms: input names, indices and sentences."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from gradaudit.checks import gradients
-from gradaudit.checks.judgement import Judgement
+from gradaudit.checks.judgement import Because, Judgement
+from gradaudit.judge.decide import Doubt
+from gradaudit.judge.differences import Direction
+from gradaudit.judge.evidence import Pooled, Spot
+from gradaudit.judge.ladder import MARGIN
+from gradaudit.judge.status import Status
+from gradaudit.judge.streams import signed
+from gradaudit.model.causes import Cause
 from gradaudit.model.result import Entry, Result
-from gradaudit.numerics.differences import Direction
-from gradaudit.numerics.evidence import Pooled, Spot
-from gradaudit.numerics.ruling.decide import Doubt, Doubted
-from gradaudit.numerics.status import Status
-from gradaudit.numerics.streams import signed
 
 _SMALL_STEP = 1 / 16  # of each input, which moves an output even in half precision
 # Each follows a number of entries.
 _STATUSES = {
     Status.RIGHT: "right",
     Status.WRONG: "wrong",
+    Status.FAINT: "too small to tell from zero",
     Status.NOISY: "too noisy in the oracle",
     Status.OVERFLOW: "too large for the dtype (overflow)",
     Status.KINK: "at a kink (no derivative)",
     Status.BEFORE_KINK: "behind an output at a kink (no derivative)",
     Status.NOT_FINITE: "of an output that is not finite",
-    Status.CONTAMINATED: "NaN from an infinite slope",
+    Status.CONTAMINATED: "NaN from an infinite slope or output",
+    Status.NAN_AT_KINK: "NaN at a kink, as allowed",
     Status.STAIRCASE: "on a staircase",
-    Status.FROZEN: "in a sum too long for small steps to move",
     Status.SENSITIVE: "too sensitive to rounding",
-    Status.UNEXAMINED: "not examined after others were excused",
+    Status.UNEXAMINED: "missed, and not examined",
     Status.BELOW_RESOLUTION: "below the probe's resolution",
     Status.NOT_SAMPLED: "not sampled",
     Status.NOT_REACHED: "not reached after the failure",
     Status.IN_SUMS: "tested only in sums",
 }
 _DOUBTS = {
-    Doubt.STAIRCASE: (
+    Cause.STAIRCASE: (
         "the function is a staircase in {name}, so its gradient is a convention that differences cannot check; "
         "declare it with gradient="
     ),
-    Doubt.TOO_SENSITIVE: "more entries of the gradient of {name} missed than could be examined, as beside many kinks",
-    Doubt.UNEXPLAINED: (
+    Cause.UNEXAMINED: "entries of the gradient of {name} missed, and could not all be examined, as beside many kinks",
+    Cause.UNEXPLAINED: (
         "a sum over the gradient of {name} is off, but no entry could be shown wrong; try a smaller size"
     ),
-    Doubt.NOT_FINITE: "the function is NaN or infinite in {dtype}, and no finite output shows a gradient for {name}",
-    Doubt.TOO_FAINT: (
-        "in {oracle} the function is too noisy to judge more than a sample of the gradient of {name}; "
+    Cause.NOT_FINITE: "the function is NaN or infinite in {dtype}, and no finite output shows a gradient for {name}",
+    Cause.TOO_FAINT: (
+        "in {oracle} the function is too noisy to judge enough of the gradient of {name}; "
         "give it a reference= in a higher precision, or try a smaller size or other inputs"
     ),
-    Doubt.TOO_LOOSE: "the tolerance would also accept a zero gradient for {name}",
-    Doubt.ONLY_ZEROS: "nothing could be judged but zeros",
-    Doubt.NOTHING_JUDGED: "nothing could be judged",
+    Cause.TOO_LOOSE: "the tolerance would also accept a zero gradient for {name}",
+    Cause.ONLY_ZEROS: "nothing could be judged but zeros",
+    Cause.NOTHING_JUDGED: "nothing could be judged",
 }
 
 
 def to_result(judgement: Judgement) -> Result:
     outcome = judgement.outcome
-    result = Result(
-        verdict="pass", oracle=judgement.oracle, method=outcome.method, judged=outcome.judged, entries=outcome.entries
-    )
+    result = Result.of(*_conclusion(judgement), oracle=judgement.oracle, method=outcome.method)
+    result.judged, result.entries = outcome.judged, outcome.entries
     result.gradients, result.warnings = gradients.by_name(judgement), list(gradients.notices(judgement))
     fault = outcome.failed and outcome.failed.fault
     if outcome.failed and isinstance(fault, Pooled):
-        name, size = judgement.subject.inputs.slots[outcome.failed.block].name, abs(fault.theoretical - fault.numerical)
-        result.worst = Entry(name, None, float(fault.theoretical), float(fault.numerical))
+        slot, size = judgement.subject.inputs.slots[outcome.failed.block], abs(fault.theoretical - fault.numerical)
+        index = None if fault.entry is None else slot.locate(fault.entry)[0]
+        result.worst = Entry(slot.name, index, float(fault.theoretical), float(fault.numerical))
         result.max_error, result.tolerance = float(size), float(size * fault.allowed / fault.error)
     elif spot := outcome.worst():
         result.worst = entry_at(judgement, spot)
         result.max_error, result.tolerance = spot.error, float(spot.ruling.tolerance[spot.at])
-
-    if judgement.caveat:
-        result.verdict, result.reason = "inconclusive", judgement.caveat
-    elif fault:
-        result.verdict, result.reason = "fail", fault_text(judgement)
-    elif outdone := judgement.mismatch or _lost_to_baseline(judgement):
-        result.verdict, result.reason = "fail", outdone
-    elif outcome.doubted:
-        result.verdict, result.reason = "inconclusive", _doubt(judgement, outcome.doubted)
-    elif ignored := _ignored_variable(judgement):
-        result.verdict = "inconclusive"
-        result.reason = f"{ignored} is a variable, and the function ignores the argument passed in its place"
-    else:
-        result.reason = "; ".join(_limits_of_a_pass(judgement))
     return result
+
+
+def _conclusion(judgement: Judgement) -> Because:
+    outcome = judgement.outcome
+    if judgement.caveat:
+        return judgement.caveat
+    if outcome.failed and outcome.failed.fault:
+        return Because(gradients.cause_of(outcome.failed.fault), fault_text(judgement))
+    if judgement.mismatch:
+        return Because(Cause.WRONG_VALUE, judgement.mismatch)
+    if outdone := _lost_to_baseline(judgement):
+        return Because(Cause.LESS_ACCURATE, outdone)
+    if outcome.doubt:
+        return Because(outcome.doubt.cause, _doubt(judgement, outcome.doubt))
+    if name := _ignored_variable(judgement):
+        return Because(
+            Cause.LEFT_OUT, f"{name} is a variable, and the function ignores the argument passed in its place"
+        )
+    return Because(Cause.VERIFIED, "; ".join(_limits_of_a_pass(judgement)))
 
 
 def by_status(counts: Counter[Status]) -> str:
@@ -95,12 +104,15 @@ def left_out(counts: Counter[Status]) -> str:
     return f"{left.total():,} of {counts.total():,} entries were not judged: {by_status(left)}" if left else ""
 
 
-def _doubt(judgement: Judgement, doubted: Doubted) -> str:
+def _doubt(judgement: Judgement, doubted: Doubt) -> str:
     subject = judgement.subject
-    if not subject.x.size:
-        return "nothing could be judged: the inputs are empty"
+    if not (subject.x.size and subject.y.size):
+        return f"nothing could be judged: the {'outputs' if subject.x.size else 'inputs'} are empty"
+    if doubted.cause == Cause.LOST_DIGITS:
+        account = next(each for each in judgement.outcome.accounts if each.block == doubted.block)
+        return f"{gradients.lost_digits(judgement, account)}, or accept it with allow='lost-digits'"
     name, oracle = subject.inputs.slots[doubted.block].name, judgement.problem.inside or judgement.oracle
-    text = _DOUBTS[doubted.doubt].format(name=name, dtype=subject.call.dtype, oracle=oracle)
+    text = _DOUBTS[doubted.cause].format(name=name, dtype=subject.call.dtype, oracle=oracle)
     return "; ".join(filter(None, [text, left_out(judgement.outcome.counts)]))
 
 
@@ -157,9 +169,22 @@ def _failure(judgement: Judgement, spot: Spot) -> str:
     theoretical, numerical = entry.formatted_values()
     if is_missing(judgement, spot):
         theoretical = "None"
+    if spot.ruling.at_kink:
+        return (
+            f"{entry.location}: theoretical {theoretical} at a kink, where the function is finite and its slope bounded"
+        )
+    if spot.evidence.source == "sides":
+        reach = MARGIN * spot.evidence.bar[spot.at]
+        low, high = (round(entry.numerical + side * reach, _decimals(reach)) + 0 for side in (-1, 1))
+        return f"{entry.location}: theoretical {theoretical} at a kink, where the slope is between {low:g} and {high:g}"
     truth = {"rule": "the rule gives", "reference gradient": "the reference gives"}.get(judgement.oracle, "numerical")
     text = f"{entry.location}: theoretical {theoretical}, {truth} {numerical}"
     return f"{text}; {name} gives no gradient" if (name := detached_output(judgement)) else text
+
+
+def _decimals(reach: float) -> int:
+    """Enough for three digits of it."""
+    return 2 - math.floor(math.log10(reach or 1))
 
 
 def detached_output(judgement: Judgement) -> str | None:
@@ -173,16 +198,19 @@ def detached_output(judgement: Judgement) -> str | None:
     for slot, block in zip(outputs.slots, outputs.blocks, strict=True):
         alone = np.zeros(vector.size)
         alone[block] = vector[block]
-        if moves[block].any() and not problem.subject(problem.x.copy(), alone).any():
+        if moves[block].any() and not problem.subject.product(problem.x.copy(), alone).any():
             return slot.name
     return None
 
 
 def _pooled(found: Pooled, name: str) -> str:
+    if found.kind == "ties":
+        sums = f"add up to {found.theoretical:.4g}, and the slope is {found.numerical:.4g} when they move together"
+        return f"{name}: the gradients of {found.part} {sums}"
     if found.kind == "bias":
         text = f"is {found.error:.2%} too {'large' if found.slope > 1 else 'small'} on average"
     else:
-        text = f"is off by {found.error:.1%} in sums over its entries"
+        text = f"is off by {found.error:.1%} in sums over {found.part or 'its entries'}"
     return f"{name}: the gradient {text}, where rounding explains {found.allowed:.2%}"
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from gradaudit.locating import lines, non_finite
 from gradaudit.locating.units import Unit
+from gradaudit.model.causes import Cause
 from gradaudit.model.prose import listed
 from gradaudit.model.result import Diagnosis, Fault, Result
 
@@ -27,7 +28,7 @@ def not_finite(origin: non_finite.Origin) -> Result:
     hints = [f"a NaN or an infinity starts at {origin.line}: {lines.text(origin.line)}"] if origin.line else []
     faults = [Fault(origin.entry.input if origin.entry else "", ["nan"], origin.reason)]
     diagnosis = Diagnosis(["nan"], hints or ["a NaN or an infinity starts in this unit"], faults=faults)
-    return Result(verdict="fail", reason=origin.reason, worst=origin.entry, diagnosis=diagnosis)
+    return Result.of(Cause.WRONG_GRADIENT, origin.reason, worst=origin.entry, diagnosis=diagnosis)
 
 
 def merged(failures: list[Result]) -> list[Result]:

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from gradaudit.backends.context import DeviceLost
 from gradaudit.checks import entry
 from gradaudit.checks.subject.call import Call
+from gradaudit.judge.accuracy import NO_DIGIT
 from gradaudit.locating.parts import Part
 from gradaudit.locating.recorders.base import Recorder
-from gradaudit.model.errors import describe
-from gradaudit.model.result import BACKWARD_RAISED, Notice, Result
-from gradaudit.numerics.accuracy import NO_DIGIT
+from gradaudit.model.causes import Cause
+from gradaudit.model.errors import cause_of, describe
+from gradaudit.model.result import Notice, Result
 
 _LARGE = 2**20  # elements
 
@@ -36,7 +37,7 @@ class Judge:
             # As when the maximum that is taken off before a softmax is detached.
             result = self._examine(whole, True)
         if result.verdict == "fail" and unit.stop_lines == [None]:
-            result = Result(verdict="unsupported", reason="the framework's own code stops a gradient here, by design")
+            result = Result.of(Cause.UNSUPPORTED, "the framework's own code stops a gradient here, by design")
         result.seconds = time.perf_counter() - start
         return result, part.is_cut or not unit.children
 
@@ -50,7 +51,7 @@ class Judge:
         if result.verdict == "fail" or not part.is_narrow or (result.verdict == "pass" and not part.unit.is_suspect):
             return result
         wide = self._examine(part, True)
-        if wide.verdict == "fail" and not wide.reason.startswith(BACKWARD_RAISED):
+        if wide.verdict == "fail" and wide.cause != Cause.BACKWARD_RAISED:
             wide.reason += " (in float32; the step's own precision hides this)"
             return wide
         return wide if wide.verdict == "pass" != result.verdict else result
@@ -65,12 +66,12 @@ class Judge:
                 in_training, dtype = unit.callee.kind == "gradient" and not is_widened, call.dtype
                 result = entry.examine(call, "reverse", "eager", None, explain=explain, situations=in_training).result
         except DeviceLost as lost:
-            result = Result(verdict="crash", reason=str(lost))
+            result = Result.of(Cause.CRASHED, str(lost))
         except Exception as error:
-            result = Result(verdict="error", reason=describe(error))
+            result = Result.of(cause_of(error), describe(error))
         # It did not raise in the step, so this is our doing.
-        if result.reason.startswith(BACKWARD_RAISED) and not self.step_raised:
-            result = Result(verdict="error", reason=result.reason)
+        if result.cause == Cause.BACKWARD_RAISED and not self.step_raised:
+            result = Result.of(Cause.BROKEN, result.reason)
         if result.verdict == "pass" and part.fixed:
             add_reason(
                 result, f"{', '.join(part.fixed)} was held fixed: it is large, and its gradient is the framework's"
@@ -102,6 +103,7 @@ def _without_data(result: Result, part: Part) -> Result:
     faults = result.diagnosis.faults if result.verdict == "fail" and result.diagnosis else []
     if faults and all(fault.input in optional and {"zero", "missing"} & set(fault.patterns) for fault in faults):
         names = [fault.input for fault in faults]
-        result.verdict, result.reason, result.diagnosis, result.worst = "pass", "", None, None
+        result.conclude(Cause.VERIFIED, "")
+        result.diagnosis, result.worst = None, None
         result.warnings += [Notice("constant", f"{name} gets no gradient, and was taken for data") for name in names]
     return result

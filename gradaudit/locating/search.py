@@ -13,9 +13,10 @@ from gradaudit.locating.parts import OutOfTime, Part
 from gradaudit.locating.recorders.base import Recorder
 from gradaudit.locating.units import Recording, Unit
 from gradaudit.locating.wishes import Wishes, fits
-from gradaudit.model.errors import unknown
+from gradaudit.model.causes import Cause
+from gradaudit.model.errors import backward_raised, unknown
 from gradaudit.model.report import Branch, Report
-from gradaudit.model.result import BACKWARD_RAISED, FINDINGS, Result
+from gradaudit.model.result import FINDINGS, Result
 from gradaudit.sweep import known
 
 _HOLDS_A_CULPRIT = "it cannot be judged apart from the faulty unit inside it"
@@ -73,8 +74,8 @@ class Search:
                     left.branch.unaudited = _OUT_OF_TIME
                 break
         if self._recording.error and not self._failures() and not self._wishes.only:
-            root, reason = self._recording.root, f"{BACKWARD_RAISED} {self._recording.error}"
-            self._keep(self._subjects[root.op], root, Result(verdict="fail", reason=reason))
+            root, reason = self._recording.root, backward_raised(self._recording.error)
+            self._keep(self._subjects[root.op], root, Result.of(Cause.BACKWARD_RAISED, reason))
 
     def report(self) -> Report:
         """As far as the search has come."""
@@ -86,8 +87,8 @@ class Search:
         is_open |= any(each.is_suspect and not _is_settled(each.branch) for each in self._waiting)
         is_open |= bool(not self._recording.root.is_replayable and self._recording.root.stop_lines)
         is_empty = not any(result.verdict == "pass" or result.known for result in results)
-        verdict: Any = "fail" if culprits else "inconclusive" if is_open or is_empty else "pass"
-        return Report(verdict, culprits, results, unaudited, subjects[0].branch)
+        cause = Cause.WRONG_GRADIENT if culprits else Cause.LEFT_OUT if is_open or is_empty else Cause.VERIFIED
+        return Report(cause.verdict, culprits, results, unaudited, subjects[0].branch)
 
     def gaps(self) -> list[Result]:
         """An inconclusive result for each unit that was not audited. No script's own code is, so that is no gap."""
@@ -95,7 +96,7 @@ class Search:
         for subject in self._subjects.values():
             unit = subject.parts[0].unit if subject.parts else root
             if (why := subject.branch.unaudited) and (subject.parts or root.stop_lines):
-                found.append(self._labelled(Result(verdict="inconclusive", reason=f"not audited: {why}"), unit, None))
+                found.append(self._labelled(Result.of(Cause.LEFT_OUT, f"not audited: {why}"), unit, None))
         return found
 
     def call_of(self, result: Result) -> Unit:

@@ -10,6 +10,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from gradaudit.model import memory
+from gradaudit.model.causes import Cause
 
 _FRAMEWORKS = ("tensorflow", "keras", "torch", "jax", "jaxlib", "numpy", "optree")
 _REMEDY = "try smaller inputs, or free some memory, as with fewer --jobs in a sweep"
@@ -54,6 +55,15 @@ def describe(error: BaseException) -> str:
     if isinstance(error, SyntaxError):
         return f"SyntaxError: {error.msg} (at {error.filename}:{error.lineno}: {(error.text or '').strip()})"
     return text + _place(error)
+
+
+def cause_of(error: BaseException) -> Cause:
+    """For an exception that ended a check. A lack of memory says nothing against the op."""
+    return Cause.OUT_OF_MEMORY if memory.ran_out(error) and not isinstance(error, UsageError) else Cause.BROKEN
+
+
+def backward_raised(error: str) -> str:
+    return f"the backward pass raised {error}"
 
 
 def shortage(error: BaseException) -> str:

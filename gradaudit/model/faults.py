@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from gradaudit.model.result import BACKWARD_RAISED, Diagnosis, Fault, Result, is_derivative
+from gradaudit.model.causes import Cause
+from gradaudit.model.result import Diagnosis, Fault, Result, is_derivative
 
 
 class Key(NamedTuple):
@@ -23,7 +24,7 @@ def keys_of(result: Result) -> list[Key]:
     """A key for each fault that is not known. The case stands under the first."""
     if result.verdict != "fail":
         return [Key(result.op, "", result.verdict)]
-    if result.reason.removeprefix("already at first order, ").startswith(BACKWARD_RAISED):
+    if result.cause == Cause.BACKWARD_RAISED:
         return [Key(result.op, "", "the backward pass raises")]
     faults = [fault for fault in faults_of(result) if not fault.known] or faults_of(result)
     kind = "" if is_derivative(result.mode) else result.mode

@@ -27,11 +27,6 @@ def refusal(error: BaseException) -> str:
     return _RAN_OUT
 
 
-def is_told_in(reason: str) -> bool:
-    """Whether the reason of an `error` is a lack of memory, which says nothing against the op."""
-    return _RAN_OUT in reason
-
-
 def _amount(size: float) -> str:
     power = next((power for power in range(len(_UNITS)) if size < 999.5 * 1024**power), len(_UNITS) - 1)
     return f"{size / 1024**power:.3g} {_UNITS[power]}"

@@ -21,10 +21,10 @@ SITUATIONS = (
 )
 PATTERNS = (
     *("factor", "sign", "zero", "missing", "nan", "conjugate", "transpose", "detached", "tail", "nonlinear"),
-    *("approximate", "sums", "precision", "stop-gradient"),
+    *("approximate", "sums", "precision", "stop-gradient", "nan-at-kink", "slope-at-kink"),
     *SITUATIONS,
 )
-WARNINGS = ("lost-digits", "nan-at-kink", "constant", "memory", "rough-kernel")
+WARNINGS = ("lost-digits", "nan-at-kink", "slope-at-kink", "constant", "memory", "rough-kernel")
 
 _HIGHEST_ORDER = 6  # each order multiplies the cost
 _OTHER_DEVICES = ("mps", "metal", "tpu", "xla", "xpu", "hpu", "npu", "mtia", "meta")

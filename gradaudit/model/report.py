@@ -1,9 +1,8 @@
 """What a whole model came to."""
 
 from dataclasses import dataclass, field
-from typing import Literal
 
-from gradaudit.model.result import Result
+from gradaudit.model.result import Result, Verdict
 
 
 @dataclass
@@ -22,7 +21,7 @@ class Branch:
 
 @dataclass
 class Report:
-    verdict: Literal["pass", "fail", "inconclusive"]
+    verdict: Verdict
     culprits: list[Result]  # the innermost units at fault; the same code at several paths is one
     results: list[Result]  # of every unit that was audited
     unaudited: dict[str, str]  # each other unit that has a gradient of its own, with the reason

@@ -1,14 +1,13 @@
 """What a case came to. Plain data, so that it can cross a process boundary and be stored."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 from gradaudit.model.case import Case
+from gradaudit.model.causes import Cause, Verdict
 
-Verdict = Literal["pass", "fail", "inconclusive", "unsupported", "error", "crash", "timeout"]
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
 FINDINGS = ("fail", "crash", "timeout")
-BACKWARD_RAISED = "the backward pass raised"  # how such a reason starts
 
 
 @dataclass
@@ -94,6 +93,13 @@ class Gradient:
     counts: dict[str, int]  # of entries, by status
     baseline_error: float | None = None  # the baseline's own relative error
 
+    @classmethod
+    def of(cls, cause: Cause, *fields: Any) -> "Gradient":
+        return cls(cause.verdict, *fields)
+
+    def conclude(self, cause: Cause, relative_error: float | None) -> None:
+        self.verdict, self.relative_error = cause.verdict, relative_error
+
 
 @dataclass(kw_only=True)
 class Result:
@@ -111,6 +117,7 @@ class Result:
     params: dict[str, Any] = field(default_factory=dict)
     planted: str | None = None  # "zeros", "ties" or "none": what the case put into its tensors
     verdict: Verdict
+    cause: Cause | None = None  # None only in a stored result that names none
     reason: str = ""
     max_error: float | None = None
     tolerance: float | None = None
@@ -128,6 +135,13 @@ class Result:
     warnings: list[Notice] = field(default_factory=list)
     gradients: dict[str, Gradient] = field(default_factory=dict)
     source: str | None = None  # as FILE:LINE, for a unit of a whole model
+
+    @classmethod
+    def of(cls, cause: Cause, reason: str = "", **fields: Any) -> "Result":
+        return cls(verdict=cause.verdict, cause=cause, reason=reason, **fields)
+
+    def conclude(self, cause: Cause, reason: str) -> None:
+        self.verdict, self.cause, self.reason = cause.verdict, cause, reason
 
     @property
     def draws(self) -> dict[str, Any]:

@@ -19,10 +19,10 @@ def render(run: Run) -> str:
     rows = [
         [_cell(getattr(result, name)) for name in _COLUMNS]
         + [_cell(getattr(result.worst, name, None)) for name in _WORST]
-        + [run.complete, _cell(result.warnings), _cell(result.gradients), _cell(result.source)]
+        + [run.complete, _cell(result.warnings), _cell(result.gradients), _cell(result.source), result.cause]
         for result in run.results
     ]
-    columns = [*_COLUMNS, *(f"worst_{name}" for name in _WORST), "complete", "warnings", "gradients", "source"]
+    columns = [*_COLUMNS, *(f"worst_{name}" for name in _WORST), "complete", "warnings", "gradients", "source", "cause"]
     return pd.DataFrame(rows, columns=columns).to_csv(index=False, lineterminator="\n")
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from gradaudit.model import memory, prose
+from gradaudit.model import prose
+from gradaudit.model.causes import Cause
 from gradaudit.model.faults import Key, keys_of
 from gradaudit.model.result import FINDINGS, Result, is_derivative
 from gradaudit.reports import summary
@@ -59,7 +60,7 @@ def _standing(result: Result) -> str:
     if result.verdict in FINDINGS:
         return "Known to be wrong" if result.known else "Wrong"
     if result.verdict == "error":
-        return "Out of memory" if memory.is_told_in(result.reason) else "Broken"
+        return "Out of memory" if result.cause == Cause.OUT_OF_MEMORY else "Broken"
     return "Verified" if result.verdict == "pass" and is_derivative(result.mode) else "No gradient checked"
 
 

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from gradaudit.model.causes import Cause
 from gradaudit.model.errors import UsageError
 from gradaudit.model.result import Result, Run
 
@@ -66,7 +67,17 @@ def read(path: Path) -> Run:
             f"{path} has schema version {data['schema_version']}, and this gradaudit reads up to {SCHEMA_VERSION}; "
             "install a newer one"
         )
-    return validate(Run, data, path)
+    run: Run = validate(Run, data, path)
+    for result in run.results:
+        result.cause = result.cause or _cause_in_words(result)
+    return run
+
+
+def _cause_in_words(result: Result) -> Cause | None:
+    """A file may have results with no cause. These two change a gate's message and a report's groups."""
+    if result.verdict == "error" and "memory ran out" in result.reason:
+        return Cause.OUT_OF_MEMORY
+    return Cause.BACKWARD_RAISED if result.verdict == "fail" and "the backward pass raised" in result.reason else None
 
 
 def validate(kind: type, data: Any, path: Path) -> Any:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 from gradaudit.checks.subject.call import Call
 from gradaudit.model.arguments import Tensor
+from gradaudit.model.causes import Cause
 from gradaudit.model.options import Options
-from gradaudit.model.result import BACKWARD_RAISED, Result
+from gradaudit.model.result import Result
 from gradaudit.stand_ins import remarks
 from gradaudit.sweep import direct
 
@@ -77,4 +78,4 @@ class Task:
 
 
 def _is_wrong(result: Result) -> bool:
-    return result.verdict in ("fail", "crash") and BACKWARD_RAISED not in result.reason
+    return result.verdict in ("fail", "crash") and result.cause != Cause.BACKWARD_RAISED

@@ -95,6 +95,7 @@ class Audit:
     def recover(self, runner: Runner, case: Case, lost: Lost) -> Result:
         """A worker that died took the case's draws with it, so another one draws them again."""
         drawn = runner.call(execute.draws, case, self.settings.timeout)
-        result = Result(verdict=lost.verdict).label(case) if isinstance(drawn, Lost) else drawn
-        result.verdict, result.reason, result.seconds = lost.verdict, lost.reason, lost.seconds
+        result = Result.of(lost.cause).label(case) if isinstance(drawn, Lost) else drawn
+        result.conclude(lost.cause, lost.reason)
+        result.seconds = lost.seconds
         return result

@@ -16,7 +16,8 @@ from gradaudit.checks import entry, progress
 from gradaudit.checks.subject.call import Call
 from gradaudit.model import names, reach, trees
 from gradaudit.model.arguments import Tensor
-from gradaudit.model.errors import UsageError, describe, unknown
+from gradaudit.model.causes import Cause
+from gradaudit.model.errors import UsageError, cause_of, describe, unknown
 from gradaudit.model.options import Options
 from gradaudit.model.result import Result
 from gradaudit.sweep import conversion, half_only
@@ -53,11 +54,11 @@ def audit(
             except UsageError:
                 raise
             except (Exception, SystemExit) as error:  # as from the call that builds a layer
-                result = Result(verdict="error", reason=describe(error))
+                result = Result.of(cause_of(error), describe(error))
     except DeviceLost as lost:
-        result = Result(verdict="crash", reason=str(lost))
+        result = Result.of(Cause.CRASHED, str(lost))
     except MemoryError as error:  # for our own copy of the inputs
-        result = Result(verdict="error", reason=describe(error))
+        result = Result.of(cause_of(error), describe(error))
     result.op, result.backend, result.dtype = name, framework.name, dtype or ""
     result.mode, result.execution, result.device, result.seed = asked.mode, asked.execution, device, asked.seed
     result.id = f"{result.op}/{result.dtype}/{result.mode}/{result.execution}/{result.seed}"

@@ -11,9 +11,9 @@ from gradaudit.backends.context import DeviceLost
 from gradaudit.checks import entry, rejects
 from gradaudit.checks.judgement import Checked
 from gradaudit.checks.subject.call import Call
-from gradaudit.model import memory
 from gradaudit.model.case import OPTIONS, Case
-from gradaudit.model.errors import describe
+from gradaudit.model.causes import Cause
+from gradaudit.model.errors import cause_of, describe
 from gradaudit.model.options import Options
 from gradaudit.model.result import Result
 from gradaudit.model.seeds import SEED_RANGE, stable_seed
@@ -48,7 +48,7 @@ def examine(case: Case, op: Op | None = None, *, keep: bool = True) -> Checked:
     for pins in choices:
         # Not every size can grow alone: a filter must fit its image.
         checked, _ = attempt(op, case, pins, keep=keep)
-        if checked.result.verdict != "error" or memory.is_told_in(checked.result.reason):
+        if checked.result.cause != Cause.BROKEN:
             break
     checked.result.seconds = time.perf_counter() - start
     return checked
@@ -68,7 +68,7 @@ def attempt(
                 return _broken_sampler(case, error), None
             checked = _checked(backend, op, case, pins, sample, how)
     except DeviceLost as lost:
-        checked = Checked(Result(verdict="crash", reason=str(lost)).label(case))
+        checked = Checked(Result.of(Cause.CRASHED, str(lost)).label(case))
     if sample is None:
         return checked, None
     result = checked.result.label(_as_drawn(case, sample))
@@ -88,8 +88,9 @@ def _checked(
         half_only.reconsider(checked.result, call)
         return checked
     except Exception as error:
-        unsupported = backend.is_unsupported(error)
-        return Checked(Result(verdict="unsupported" if unsupported else "error", reason=describe(error)))
+        return Checked(
+            Result.of(Cause.UNSUPPORTED if backend.is_unsupported(error) else cause_of(error), describe(error))
+        )
 
 
 def draws(case: Case) -> Result:
@@ -98,7 +99,7 @@ def draws(case: Case) -> Result:
     sample = sampling.sample(
         op.sampler, case, next(sampling.enlargements(op, case)) if case.large else sampling.pins_of(op, case)
     )
-    result = Result(verdict="crash", params=sample.ledger.params, planted=sample.ledger.planted, shapes=sample.shapes)
+    result = Result.of(Cause.CRASHED, params=sample.ledger.params, planted=sample.ledger.planted, shapes=sample.shapes)
     return result.label(_as_drawn(case, sample))
 
 
@@ -108,7 +109,7 @@ def _as_drawn(case: Case, sample: sampling.Sample) -> Case:
 
 
 def _broken_sampler(case: Case, error: Exception) -> Checked:
-    return Checked(Result(verdict="error", reason=f"the sampler raised {describe(error)}").label(case))
+    return Checked(Result.of(cause_of(error), f"the sampler raised {describe(error)}").label(case))
 
 
 def _seed(case: Case) -> int:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gradaudit.model import memory
+from gradaudit.model.causes import Cause
 from gradaudit.model.result import FINDINGS, Result, Run, is_derivative
 
 
@@ -56,7 +56,7 @@ def _found(results: Sequence[Result], strict: bool) -> Decision:
     if any(result.verdict in FINDINGS or (strict and result.verdict != "pass") for result in unexplained):
         return Decision(1)
     errors = [result for result in results if result.verdict == "error"]
-    if broken := [result.op for result in errors if not memory.is_told_in(result.reason)]:
+    if broken := [result.op for result in errors if result.cause != Cause.OUT_OF_MEMORY]:
         return Decision(2, f"the definition or the forward call of '{broken[0]}' is broken")
     return Decision(2, f"memory ran out for '{errors[0].op}'") if errors else Decision(0)
 

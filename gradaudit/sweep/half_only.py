@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Program
 from gradaudit.model import names
+from gradaudit.model.causes import Cause
 from gradaudit.model.errors import describe
 from gradaudit.model.result import Result
 
@@ -30,7 +31,7 @@ def reconsider(result: Result, call: Call) -> None:
         return
     wanted = _asked_for(error)
     if call.dtype not in wanted and any(_refusal(call, dtype) is None for dtype in wanted):
-        result.verdict, result.reason = "unsupported", f"it runs in {' or '.join(wanted)} only: {describe(error)}"
+        result.conclude(Cause.UNSUPPORTED, f"it runs in {' or '.join(wanted)} only: {describe(error)}")
 
 
 def _refusal(call: Call, precision: str | None) -> Exception | None:

@@ -33,7 +33,7 @@ def _compared(judgement: Judgement) -> Iterator[tuple[str, np.ndarray]]:
             yield f"failing_seed/{name}", failure.evidence.vectors[failure.row].astype(float)
         ruling = (failure.ruling if failure and not whole else account.rulings[0]).whole()
         got, want = (np.asarray(matrix, float) for matrix in (ruling.evidence.theoretical, ruling.numerical))
-        matrices = {"theoretical": got, "numerical": want, "judged": ruling.judged}
+        matrices = {"theoretical": got, "numerical": want, "judged": ruling.known}
         for key, matrix in matrices.items():
             yield f"{key}/{name}", matrix.T if whole and not judgement.problem.reverse else matrix
         if not whole:

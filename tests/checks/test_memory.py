@@ -140,7 +140,7 @@ def test_no_handler_in_the_checks_swallows_a_lack_of_memory():
         is_broad = isinstance(node, ast.ExceptHandler) and ast.unparse(node).startswith("except Exception")
         return is_broad and "ran_out(" not in ast.unparse(node)
 
-    paths = [*ROOT.glob("gradaudit/checks/**/*.py"), *ROOT.glob("gradaudit/numerics/**/*.py")]
+    paths = [*ROOT.glob("gradaudit/checks/**/*.py"), *ROOT.glob("gradaudit/judge/**/*.py")]
     trees = {
         path: ast.parse(path.read_text(encoding="utf-8"))
         for path in paths

@@ -1,19 +1,21 @@
 """Situations that change the type, the size or the form of what an op is given."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gradaudit.checks.situations.stage import Finding, Findings, Stage
+from gradaudit.judge.ladder import Array
+from gradaudit.judge.repeated import Side
+from gradaudit.judge.tolerance import largest
 from gradaudit.model import dtypes
 from gradaudit.model.errors import is_by_hand
-from gradaudit.numerics.ladder import Array
-from gradaudit.numerics.repeated import Side
-from gradaudit.numerics.ruling.tolerance import largest
 
-# A loss scaler's first factor, and a mean over as many tokens as a large batch has.
-_SCALES = {"2^16 times larger": 2.0**16, "2^24 times smaller": 2.0**-24}
+# As powers of two: a loss scaler's first factor, and a mean over as many tokens as a large batch has.
+_LARGER, _SMALLER = 16, -24
+_HEADROOM = 16  # below the dtype's largest number, for the terms inside a backward pass
 
 
 def autocast(stage: Stage) -> Findings:
@@ -32,11 +34,19 @@ def autocast(stage: Stage) -> Findings:
 
 
 def upstream_scale(stage: Stage) -> Findings:
-    limits, size = stage.subject.limits, largest(stage.plain.here)
-    for words, factor in _SCALES.items():
-        fits = size * factor < limits.huge / 2 and (factor > 1 or size * factor * limits.eps > limits.tiny)
-        if fits and np.array_equal(stage.subject.outputs.round(factor * stage.vector), factor * stage.vector):
-            yield _scaled(stage, f"with an upstream gradient {words}, and scaled back", factor)
+    limits, size = stage.subject.limits, float(largest(stage.plain.here))
+    # A scaler backs off until the gradient fits the dtype.
+    larger = min(_LARGER, math.floor(math.log2(limits.huge / _HEADROOM / max(size, 1))))
+    if larger > 0:
+        yield _scaled(stage, f"with an upstream gradient 2^{larger} times larger, and scaled back", 2.0**larger)
+    factor = 2.0**_SMALLER
+    if min(size, 1) * factor * limits.eps > _narrowest(stage).tiny:
+        yield _scaled(stage, f"with an upstream gradient 2^{-_SMALLER} times smaller, and scaled back", factor)
+
+
+def _narrowest(stage: Stage) -> dtypes.Limits:
+    """Of the dtype with the least range that the op is known to compute in."""
+    return dtypes.limits("float16") if stage.problem.inside == "float16" else stage.subject.limits
 
 
 def sparse_upstream(stage: Stage) -> Findings:
@@ -69,13 +79,14 @@ def _scaled(stage: Stage, how: str, factor: float) -> Finding | None:
     got = stage.attempt(how, stage.step(upstream=lambda vector: stage.upstream(factor * vector)))
     if isinstance(got, Finding):
         return got
-    here = got.here / factor
-    if problem.huge <= dtypes.limits("float16").huge:
-        # A loss scaler expects overflows, and backs off. It is there to save what the plain gradient loses.
-        here = np.where(np.isfinite(here), here, want.here)
-        if witness := problem.find_witness():
-            truth = witness.product(stage.x, stage.vector)
-            want = Side(witness.product, np.where(np.isfinite(got.here), truth, np.nan))
-    tiny = problem.tiny / (min(factor, 1) if want is stage.plain else factor)
-    back = Side(lambda x, vector: got.product(x, vector) / factor, here)
-    return stage.difference(how, back, want, problem=replace(problem, tiny=tiny))
+    if _narrowest(stage).huge <= dtypes.limits("float16").huge:
+        # A loss scaler expects overflows, and skips that step. It is there to save what the plain gradient loses.
+        if (np.isfinite(want.here) & ~np.isfinite(got.here)).any():
+            return None
+        if (witness := problem.find_witness()) and stage.difference(how, _back(got, factor)):
+            want = Side(witness.product, witness.product(stage.x, stage.vector))
+    return stage.difference(how, _back(got, factor), want, problem=replace(problem, tiny=problem.tiny / min(factor, 1)))
+
+
+def _back(got: Side, factor: float) -> Side:
+    return Side(lambda x, vector: got.product(x, vector) / factor, got.here / factor)

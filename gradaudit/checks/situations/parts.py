@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from gradaudit.checks.situations.stage import Finding, Findings, Scene, Stage, groups, listed
-from gradaudit.numerics.ladder import Array
-from gradaudit.numerics.repeated import Side
+from gradaudit.judge.ladder import Array
+from gradaudit.judge.repeated import Side
 
 _FAINT = 2**-6
 

@@ -14,12 +14,13 @@ from gradaudit.checks.situations.table import SITUATIONS, Situation
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Program, or_nan
 from gradaudit.checks.wording import entry_at
+from gradaudit.judge import accuracy
+from gradaudit.judge.streams import signed
+from gradaudit.judge.tolerance import ROUNDINGS, largest
+from gradaudit.model.causes import Cause
 from gradaudit.model.errors import survivable
 from gradaudit.model.memory import ran_out
 from gradaudit.model.result import Diagnosis, Fault, Notice, Result
-from gradaudit.numerics import accuracy
-from gradaudit.numerics.ruling.tolerance import ROUNDINGS, largest
-from gradaudit.numerics.streams import signed
 
 Found = tuple[Situation, Finding]
 
@@ -112,7 +113,7 @@ def _advice(situation: Situation) -> str:
 def _blame(result: Result, judgement: Judgement, failures: list[Found]) -> None:
     """The first failure gives the reason and the numbers, and each gives a pattern."""
     first = failures[0][1]
-    result.verdict, result.reason = "fail", first.text
+    result.conclude(Cause.WRONG_IN_TRAINING, first.text)
     result.worst, result.max_error, result.tolerance, result.diagnosis = None, None, None, Diagnosis()
     if spot := first.spot:
         result.worst, result.diagnosis = entry_at(judgement, spot), diagnosis.picture(judgement, spot)
@@ -124,5 +125,4 @@ def _blame(result: Result, judgement: Judgement, failures: list[Found]) -> None:
         name = judgement.subject.inputs.slots[finding.spot.evidence.block].name if finding.spot else ""
         result.diagnosis.faults.append(Fault(name, [situation.name], finding.text))
         if finding.spot:
-            gradient = result.gradients[name]
-            gradient.verdict, gradient.relative_error = "fail", accuracy.of_ruling(finding.spot.ruling)
+            result.gradients[name].conclude(Cause.WRONG_IN_TRAINING, accuracy.of_ruling(finding.spot.ruling))

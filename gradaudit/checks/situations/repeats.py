@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from gradaudit.checks.situations.stage import Finding, Findings, Scene, Stage
+from gradaudit.judge.ladder import Array
 from gradaudit.model.arguments import Tensor
-from gradaudit.numerics.ladder import Array
 
 _SHRINK = 0.75  # changes every statistic of an input, and leaves few domains
 _OTHER = -0.5  # times the cotangent, for the pass that is not the judged one; exact in every dtype

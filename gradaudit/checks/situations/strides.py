@@ -8,10 +8,10 @@ import numpy as np
 
 from gradaudit.checks.situations.stage import Finding, Findings, Scene, Stage, groups, listed
 from gradaudit.checks.subject.program import or_nan
-from gradaudit.numerics.agreement import Truth, disagreement
-from gradaudit.numerics.ladder import Array
-from gradaudit.numerics.repeated import Side
-from gradaudit.numerics.ruling.tolerance import ROUNDINGS, largest
+from gradaudit.judge.agreement import Truth, disagreement
+from gradaudit.judge.ladder import Array
+from gradaudit.judge.repeated import Side
+from gradaudit.judge.tolerance import ROUNDINGS, largest
 
 Shape = tuple[int, ...]
 _MARGIN = 8  # entries on each side of a row, which keep its alignment

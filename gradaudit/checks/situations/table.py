@@ -98,7 +98,7 @@ SITUATIONS = (
     ),
     Situation(
         formats.upstream_scale,
-        (),
+        _WRONG,
         "loss scaling makes the upstream gradient that large, and a mean over many tokens that small",
         "multiply by the upstream gradient before any rounding to float16, and use no absolute threshold",
     ),

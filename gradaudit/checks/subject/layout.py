@@ -1,4 +1,4 @@
-"""Between named tensors and the flat real vectors of the numerics."""
+"""Between named tensors and the flat real vectors of the judge."""
 
 import math
 from collections.abc import Sequence

@@ -155,6 +155,13 @@ class Program:
         self.missing.update(i for i, array in enumerate(arrays) if array is None)
         return _packed(result, arrays, "gradient" if reverse else "tangent")
 
+    def value_under_autodiff(self, reverse: bool) -> np.ndarray | None:
+        """None in a framework whose autodiff runs the function's own code."""
+        if (run := self.backend.can.primal) is None:
+            return None
+        function = self._compiled(lambda *inputs: run(self.native, list(inputs), reverse))
+        return self.outputs.pack(self._run("other", function, self._primals(self.x)))
+
     def gradient_of(self, passes: Callable[[], list[Any]]) -> np.ndarray:
         """The flat form of the gradients that some other passes give, when they are run as the program's own are."""
         return _packed(self.inputs, self._run("other", passes, []), "gradient")

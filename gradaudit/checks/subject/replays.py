@@ -12,12 +12,12 @@ import numpy as np
 
 from gradaudit.checks.subject.layout import Layout
 from gradaudit.checks.subject.program import Program, or_nan
+from gradaudit.judge.agreement import errors
+from gradaudit.judge.differences import magnitudes
+from gradaudit.judge.function import Product
+from gradaudit.judge.streams import signed
+from gradaudit.judge.tolerance import ROUNDINGS, largest
 from gradaudit.model.errors import survivable
-from gradaudit.numerics.agreement import errors
-from gradaudit.numerics.differences import magnitudes
-from gradaudit.numerics.problem import Product
-from gradaudit.numerics.ruling.tolerance import ROUNDINGS, largest
-from gradaudit.numerics.streams import signed
 
 _NEARBY = (2**-7, 2**-6)  # of each input: enough to move it in any dtype
 

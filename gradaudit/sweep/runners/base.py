@@ -3,8 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Literal, Self, TypeVar
+from typing import Self, TypeVar
 
+from gradaudit.model.causes import Cause
 from gradaudit.model.errors import UsageError
 
 In = TypeVar("In")
@@ -17,7 +18,7 @@ SETUP_SECONDS = 120  # loading users' files and shrinking get this much beyond t
 class Lost:
     """A task that gave no answer."""
 
-    verdict: Literal["crash", "timeout", "error"]
+    cause: Cause
     reason: str
     seconds: float = 0.0
 

@@ -18,6 +18,7 @@ from typing import Any
 
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
+from gradaudit.model.causes import Cause
 from gradaudit.model.errors import UsageError
 from gradaudit.ops.imports import mirrored
 from gradaudit.sweep.runners.base import In, Lost, Out, Runner
@@ -65,7 +66,7 @@ class Cluster(Runner):
             try:
                 answer = self._wait_for(future.result)  # it is computed again if its worker has just gone
             except KilledWorker:
-                answer = Lost("error", "every Dask worker that took this case went away")
+                answer = Lost(Cause.BROKEN, "every Dask worker that took this case went away")
             except CancelledError:
                 raise UsageError("the Dask scheduler went away, or cancelled the sweep") from None
             except UsageError:

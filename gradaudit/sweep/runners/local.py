@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from gradaudit.model.errors import UsageError, describe
+from gradaudit.model.errors import UsageError, cause_of, describe
 from gradaudit.sweep.runners import processes, surroundings, worker
 from gradaudit.sweep.runners.base import In, Lost, Out, Runner
 
@@ -22,7 +22,7 @@ class InProcess(Runner):
             except UsageError:
                 raise
             except (Exception, SystemExit, KeyboardInterrupt) as error:  # a real Ctrl-C comes as another exception
-                answer = Lost("error", describe(error))
+                answer = Lost(cause_of(error), describe(error))
             yield item, answer
 
     def close(self) -> None:

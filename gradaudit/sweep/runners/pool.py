@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from pebble import ProcessExpired, ProcessPool
 
+from gradaudit.model.causes import Cause
 from gradaudit.model.errors import UsageError
 from gradaudit.sweep.runners import processes, worker
 from gradaudit.sweep.runners.base import SETUP_SECONDS, In, Lost, Out, Runner
@@ -123,14 +124,14 @@ class Pool(Runner):
         if self._options.logs:
             traces.echo()
         try:
-            answer = Lost("crash", "the worker exited in mid-case") if future.cancel() else future.result()
+            answer = Lost(Cause.CRASHED, "the worker exited in mid-case") if future.cancel() else future.result()
         except TimeoutError:
-            answer = Lost("timeout", f"no answer within {timeout + SETUP_SECONDS:g} s", timeout + SETUP_SECONDS)
+            answer = Lost(Cause.TIMED_OUT, f"no answer within {timeout + SETUP_SECONDS:g} s", timeout + SETUP_SECONDS)
         except ProcessExpired as error:
-            answer = Lost("crash", f"the worker {ending(error.exitcode)}")
-        if isinstance(answer, Lost) and answer.verdict != "error":
+            answer = Lost(Cause.CRASHED, f"the worker {ending(error.exitcode)}")
+        if isinstance(answer, Lost) and answer.cause.verdict != "error":
             if traces.has_timed_out():
-                answer = Lost("timeout", f"no answer within {timeout:g} s", timeout)
+                answer = Lost(Cause.TIMED_OUT, f"no answer within {timeout:g} s", timeout)
             answer.reason += traces.last_words()
             if pid := traces.worker():
                 processes.kill_group(pid)

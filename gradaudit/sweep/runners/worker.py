@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 
 from gradaudit.model.case import Case
-from gradaudit.model.errors import UsageError, describe
+from gradaudit.model.errors import UsageError, cause_of, describe
 from gradaudit.model.result import Result
 from gradaudit.sweep.runners.base import In, Lost, Out
 from gradaudit.sweep.runners.surroundings import output_to
@@ -99,7 +99,7 @@ def perform(task: Callable[[In], Out], item: Any, traces: Traces, timeout: float
         except UsageError as error:
             return UsageError(str(error))
         except BaseException as error:
-            return Lost("error", describe(error))
+            return Lost(cause_of(error), describe(error))
         finally:
             faulthandler.cancel_dump_traceback_later()
             faulthandler.disable()

@@ -1,0 +1,118 @@
+"""Functions that take float64 and compute in something narrower, as most kernels for half precision do.
+
+Such a function is flat at the finest steps, which would bear out a zero gradient and contradict a small one.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gradaudit.judge.differences import FLOAT32_EPS, Differences, Direction
+from gradaudit.judge.function import Function
+from gradaudit.judge.problem import Problem
+
+# Relative steps: one that float32 cannot see, one of a few of its ulps, and one that even a long sum shows.
+_FINE, _MIDDLE, _COARSE = 2.0**-32, 2.0**-20, 2.0**-8
+_BETWEEN = (2.0**-17, 2.0**-14, 2.0**-11, _COARSE)  # at one of which a long float32 sum first moves
+_FEW_ULPS = 64  # the height of that first stair
+_LINEAR = 0.02  # in float64, the rises at the fine and the middle step are in proportion to within this
+_FLOAT64_NOISE = 1e-9  # relative; far above what float64 leaves, and far below what float32 does
+_VISIBLE = 1e-7  # of the largest output: in float64, one that moves this much at the coarse step shows the fine one too
+_JUMP_SHARE = 1 / 4  # an output that moves this much as far at the fine step as at the coarse one sits on a jump
+_TURNS, _TURN_ULPS = 5, 5.3  # points to try, and their distance: several ulps, and never a whole number of them
+_UNCHANGED = 0.95  # of the outputs; not all, since the rounding here ignores float16's subnormals
+_ALWAYS_MOVED = 0.25  # of the outputs; the rest may be flat for their own reasons
+_NEARER, _SAME_WIDTH = 1 / 4, 1e-3  # at this share of an input, a float's stairs are as much narrower, and a grid's not
+_SHARES = (1, 0.91, 0.73, 0.57)  # of an input: a quantiser's levels are seldom all float32 numbers at so many points
+_REACHES, _HALVINGS = 4.0 ** np.arange(-14, 2), 24  # of an input, to pass an edge; and to close in on it
+_HALF_EPS = (2.0**-7, 2.0**-10)
+_NAMES = dict(zip((*_HALF_EPS, FLOAT32_EPS), ("bfloat16", "float16", "float32"), strict=True))
+
+
+def narrow_inside(oracle: Differences, where: slice = slice(None)) -> float | None:
+    """The eps of the narrower type that some inputs pass through on their way to most outputs, if there is one."""
+    if oracle.is_narrow or not oracle.y.size:
+        return None
+    sizes = oracle.magnitudes[where]
+    direction = Direction(where, sizes * np.cos(np.arange(sizes.size) + 0.5))
+    fine, middle = (oracle.rise(direction, step) for step in (_FINE, _MIDDLE))
+    mismatch = abs(middle - fine * _MIDDLE / _FINE)
+    noisy = mismatch > np.maximum(_LINEAR * abs(middle), _FLOAT64_NOISE * oracle.size)
+    if fine.any() and not noisy.any():
+        return None
+    if np.mean(middle == 0) >= 0.5 and (half := next((e for e in _HALF_EPS if _rounds_to(oracle, where, e)), None)):
+        return half
+    coarse = abs(oracle.rise(direction, _COARSE))
+    moved = (coarse > _VISIBLE * oracle.size) & (abs(fine) < _JUMP_SHARE * coarse)
+    noisy = (fine == 0) | (noisy & (mismatch > _FLOAT64_NOISE * coarse))
+    if not moved.any() or np.mean(noisy[moved]) < 0.5:
+        return None
+    return FLOAT32_EPS if np.mean(middle[moved] != 0) >= 0.5 or _has_fine_stairs(oracle, direction) else None
+
+
+def fixed_grid(problem: Problem, block: int) -> bool:
+    """A fine quantiser passes for a cast, and may rightly give no gradient. Its stairs keep their width near zero."""
+    vector = problem.dense_vector(block, problem.streams.named("fixed grid"))
+    if problem.subject.product(problem.x, vector)[problem.part(block)].any():
+        return False
+    # An output that is rounded has such stairs too, wherever the slope is constant.
+    y = np.array([problem.oracle.function(problem.towards_zero(share, block)) for share in _SHARES])
+    if np.array_equal(y, y.astype(np.float32), equal_nan=True):
+        return False
+    where = problem.blocks[block]
+    index = where.start + int(np.nan_to_num(abs(problem.x[where]), posinf=0).argmax())
+    far, near = (_stair_width(problem.oracle, index, share * problem.x[index]) for share in (1, _NEARER))
+    return bool(abs(far - near) < _SAME_WIDTH * far)
+
+
+def restated(problem: Problem, eps: float) -> Problem:
+    """The problem with no more precision claimed for any part of it than `eps`."""
+
+    def find_witness() -> Function | None:
+        witness = problem.find_witness() if problem.eps > eps else None
+        return witness and witness._replace(eps=eps)
+
+    oracle = replace(problem.oracle, eps=eps)
+    oracle.y = problem.oracle.y
+    subject = problem.subject._replace(eps=max(problem.eps, eps))
+    return replace(problem, subject=subject, oracle=oracle, find_witness=find_witness, inside=_NAMES[eps], known={})
+
+
+def _stair_width(oracle: Differences, index: int, start: float) -> float:
+    """Between the next two jumps in one input. NaN if there are none within its own size."""
+    unit, edges = float(oracle.magnitudes[index]), [start]
+
+    def level(value: float) -> bytes:
+        point = oracle.x.copy()
+        point[index] = value
+        return oracle.function(point).tobytes()
+
+    for _ in range(2):
+        low, flat = edges[-1], level(edges[-1])
+        if (high := next((low + unit * s for s in _REACHES if level(low + unit * s) != flat), None)) is None:
+            return np.nan
+        for _ in range(_HALVINGS):
+            middle = (low + high) / 2
+            low, high = (middle, high) if level(middle) == flat else (low, middle)
+        edges.append(high)
+    return edges[2] - edges[1]
+
+
+def _has_fine_stairs(oracle: Differences, direction: Direction) -> bool:
+    """A long float32 sum is as slow to move as a quantiser, but when it does, it moves by a few ulps."""
+    rises = (abs(oracle.rise(direction, step)) for step in _BETWEEN)
+    return any(((rise > 0) & (rise <= _FEW_ULPS * FLOAT32_EPS * oracle.size)).any() for rise in rises)
+
+
+def _rounds_to(oracle: Differences, where: slice, eps: float) -> bool:
+    """Whether rounding the inputs changes nothing, though a few ulps always do. A quantiser fails one or the other."""
+    levels = []
+    for turn in range(1, _TURNS + 1):
+        x = oracle.x.copy()
+        x[where] += _TURN_ULPS * turn * eps * oracle.magnitudes[where] * np.sign(np.cos(np.arange(x[where].size)))
+        levels.append(oracle.function(x))
+        fraction, exponent = np.frexp(x[where])
+        x[where] = np.ldexp(np.round(fraction * 2 / eps) * eps / 2, exponent)
+        if np.mean(oracle.function(x) == levels[-1]) < _UNCHANGED:
+            return False
+    return bool(np.mean((np.diff(levels, axis=0) != 0).all(0)) >= _ALWAYS_MOVED)

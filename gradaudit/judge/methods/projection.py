@@ -1,0 +1,137 @@
+"""A reverse-mode product against differences along one direction, and the search for the entry that spoils it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from gradaudit.judge import tolerance
+from gradaudit.judge.differences import FLOAT32_EPS, Direction
+from gradaudit.judge.ladder import Array
+from gradaudit.judge.methods import lines
+from gradaudit.judge.problem import Problem
+from gradaudit.judge.screen import screen
+from gradaudit.judge.status import Status, explain, is_compared
+from gradaudit.model.arrays import dot, pieces, total
+
+_SIGMAS = 5  # for a sum of errors with random signs
+_WITNESS_SHARE = 1 / 4  # of one entry's tolerance in float32, or in a wider dtype under test
+_STORED_EPS = FLOAT32_EPS / 4  # the typical error of a witness that is kept in float32
+_NARROWING = 4  # a tilt that leaves more than one in this many entries does no better than halving
+
+
+class Products(NamedTuple):
+    """A row for each cotangent."""
+
+    cotangents: Array
+    subject: Array
+    witness: Array
+
+    def of(self, where: slice) -> "Products":
+        return Products(self.cotangents, self.subject[:, where], self.witness[:, where])
+
+
+def share(problem: Problem, size: Array, typical: float) -> Array:
+    """What a sum may miss by beyond noise, for an input with entries up to `size` that moves by `typical` steps."""
+    # Not the tolerance of half precision, under which a wrong formula's small entries would be lost.
+    finest = replace(problem, subject=problem.subject._replace(eps=min(problem.eps, FLOAT32_EPS)))
+    return _WITNESS_SHARE * tolerance.rounding(finest, size) * typical
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Each sum has a number for each cotangent."""
+
+    problem: Problem
+    direction: Direction
+    outputs: Array  # their statuses; those that crossed a kink are left out of the sums
+    cotangents: Array
+    witness: Array
+    measured: Array
+    scatter: Array  # the error that the differences may have
+
+    @classmethod
+    def along(cls, problem: Problem, block: int, direction: Direction, products: Products) -> "Projection":
+        # A narrow oracle has no digits to spare, and the ladder finds the long steps that lose the fewest.
+        slopes = problem.oracle.careful(direction) if problem.oracle.is_narrow else lines.slopes(problem, direction)
+        outputs = screen(problem, block, slopes, tolerance.scale_of(problem, slopes))
+        outputs = explain(outputs, ~problem.alive, Status.NOT_FINITE)
+        cotangents, _, witness = products
+        rough = ~is_compared(outputs)
+        slopes.value[rough] = slopes.bar[rough] = 0
+        measured = dot(cotangents, slopes.value)
+        scatter = _SIGMAS * np.sqrt(total(lambda weights, bar: np.square(weights * bar).sum(1), cotangents, slopes.bar))
+        if problem.oracle.is_narrow:
+            # Outputs that share a rounded mean err together, and the positive cotangent adds that up.
+            scatter += abs(dot(cotangents, slopes.bar))
+        del slopes
+        if rough.any() and not rough.all():
+            cotangents = cotangents * ~rough
+            witness = problem.products(cotangents, problem.witness(), witness.dtype)[:, direction.where]
+        return cls(problem, direction, outputs, cotangents, witness, measured, scatter)
+
+    @cached_property
+    def gap(self) -> Array:
+        """What the witness predicts, less what was measured."""
+        return total(lambda w, v: np.where(v != 0, w, 0) @ v, self.witness, self.direction.values) - self.measured
+
+    @cached_property
+    def size(self) -> Array:
+        """Of the largest entry that moves."""
+        moving = (np.where(v != 0, w, 0) for w, v in pieces(self.witness, self.direction.values))
+        return np.max([tolerance.largest(piece, 1)[:, 0] for piece in moving], 0)
+
+    @cached_property
+    def typical(self) -> float:
+        return total(lambda v: abs(v).sum(), self.direction.values) / np.count_nonzero(self.direction.values)
+
+    @cached_property
+    def noise(self) -> Array:
+        values = self.direction.values
+        error = self.problem.witness().eps * self.size * tolerance.norm(values)
+        if self.witness.dtype == np.float32:
+            squares = total(lambda w, v: np.square(np.where(v != 0, w * v, 0)).sum(1), self.witness, values)
+            error = np.maximum(error, _STORED_EPS * np.sqrt(squares))
+        return self.scatter + _SIGMAS * error
+
+    @cached_property
+    def allowed(self) -> Array:
+        return self.noise + share(self.problem, self.size, self.typical)
+
+    @property
+    def missed(self) -> Array:
+        return ~(abs(self.gap) <= self.allowed)
+
+    def culprit(self, row: int) -> int:
+        """The entry that has most to do with a miss."""
+        where, values = self.direction
+        moving = np.flatnonzero(values)
+        if self.problem.is_large and (entry := self._sole_culprit(row, moving)) is not None:
+            return entry
+        # In order of value, so that halving keeps ties together.
+        return lines.bisect(
+            moving[np.argsort(self.problem.x[where][moving])],
+            lambda kept: np.nan_to_num(abs(self._gap_of(row, kept, values[kept])), nan=np.inf),
+        )
+
+    def _sole_culprit(self, row: int, kept: Array) -> int | None:
+        """If one entry has the whole gap, steps that grow from entry to entry scale the gap by that entry's factor."""
+        values, gap = self.direction.values, self.gap[row]
+        blur = 2 * self.allowed[row] / abs(gap)
+        while (count := kept.size) > 1:
+            place = self._gap_of(row, kept, values[kept] * np.linspace(1, 2, count, dtype=values.dtype)) / gap - 1
+            if not -blur <= place <= 1 + blur:
+                return None
+            first, last = (round((place + side * blur) * (count - 1)) for side in (-1, 1))
+            if (kept := kept[max(first, 0) : last + 1]).size > max(count // _NARROWING, 1):
+                return None
+        return int(kept[0]) if kept.size and abs(self._gap_of(row, kept, values[kept]) / gap - 1) <= blur else None
+
+    def _gap_of(self, row: int, kept: Array, steps: Array) -> float:
+        """With other steps for some entries, and none for the rest."""
+        values, cotangent = np.zeros_like(self.direction.values), self.cotangents[row]
+        values[kept] = steps
+        value, bar = lines.slopes(self.problem, Direction(self.direction.where, values))
+        value[~np.isfinite(bar) | (cotangent == 0)] = 0
+        return dot(self.witness[row, kept], steps) - dot(cotangent, value)

@@ -1,0 +1,261 @@
+"""Reverse mode at any size, in a fixed number of calls.
+
+It is a chain: differences verify the witness along a random direction, and the witness verifies the subject entry by
+entry. With no witness, the subject stands in both places.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from gradaudit.judge import rule, tolerance
+from gradaudit.judge.awkward import awkward
+from gradaudit.judge.differences import FLOAT32_EPS, Direction
+from gradaudit.judge.evidence import Account, Evidence, Ruling, Sample, Spot
+from gradaudit.judge.ladder import MARGIN, Array, Estimate
+from gradaudit.judge.methods import lines, together
+from gradaudit.judge.methods.projection import Products, Projection
+from gradaudit.judge.principles.terms import is_ignored
+from gradaudit.judge.problem import Problem
+from gradaudit.judge.screen import screened
+from gradaudit.judge.status import Status, filled, is_compared, merged, tally
+from gradaudit.model.arrays import peak, piecewise, total
+
+_ROUNDS = 6  # of projections, each over the entries that the last one could not speak for
+_FEW, _SAMPLED = 0.25, 24  # where projections vouch for less than this share, this many entries get a ladder each
+_FAR_OFF, _ENTRY_SHARE = 10, 1 / 10  # a miss of this many allowances, and this much of a large entry, is not noise
+_CLEARLY = 16  # times a sum's resolution: a smaller entry is better off in a sum without the large ones
+_AS_ZERO = 2**-8  # of the gradient's absolute sum: zeros that could not hide more than this are right
+
+
+def gather(problem: Problem) -> Iterator[Account]:
+    cotangents = problem.tested_vectors(0)
+    subject, witness = problem.products(cotangents), problem.find_witness()
+    kind = problem.rough if problem.is_half and not together.pays(problem) else float
+    products = Products(cotangents, subject, problem.products(cotangents, witness, kind) if witness else subject)
+    vouched = together.vouched(problem, products)
+    for block in problem.filled_blocks:
+        own = products.of(problem.blocks[block])
+        if is_ignored(problem, block, own.witness):
+            zero = Estimate(np.broadcast_to(0.0, own.subject.shape), np.zeros(1))
+            ruling = rule.rule(problem, screened(problem, block, cotangents, own.subject, zero))
+            yield Account(block, (ruling,), tally(ruling.status[0]), only_zeros=not ruling.known.any())
+        else:
+            yield _Probe(problem, block, own).account(vouched.get(block))
+
+
+class _Probe:
+    """One input."""
+
+    def __init__(self, problem: Problem, block: int, products: Products) -> None:
+        self.problem, self.block, self.where, self.products = problem, block, problem.blocks[block], products
+        self.cotangents, self.subject, self.witness = products
+        self.size = self.subject.shape[1]
+        self.rulings: list[Ruling] = []
+        self.covered = filled(self.size, Status.NOT_SAMPLED)  # what projections show of the witness's entries
+        self.sampled = self.covered.copy()  # and what ladders show of the subject's
+        self.waiting = np.isfinite(self.witness[0]) & np.isfinite(problem.x[self.where])  # for a projection
+        self.resolution = np.inf  # of the latest one: the error in one entry that would have made it miss
+        self.missed = self.far_off = False  # a projection did, and the entry that looked worst was not to blame
+        self.row = 0  # of the latest look
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.rulings and self.rulings[-1].failure)
+
+    def account(self, vouched: together.Vouched | None) -> Account:
+        problem = self.problem
+        # While no ruling takes up memory.
+        early = self._projection() if problem.is_large and vouched is None and self.waiting.any() else None
+        if chained := problem.find_witness() is not None:
+            self._rule(self._against_witness())
+            if self.has_failed:
+                return Account(self.block, tuple(self.rulings), tally(self.rulings[0].status.max(0)))
+        else:
+            self._look_at_non_finite()
+        if vouched:
+            self._vouch(self.waiting, MARGIN * float(vouched.truth.bar[0]))
+            if not chained:
+                self.rulings.append(rule.glance(problem, self._sample(np.array([vouched.entry]), vouched.truth, 0)))
+        elif not self.has_failed:
+            self._verify_witness(early)
+        covered = self.covered
+        if chained:
+            own = self.rulings[0].status.min(0)
+            self.rulings[0] = self.rulings[0].leaving_out(covered)
+            covered = np.where(is_compared(own) & ~is_compared(covered), covered, own)
+        return self._summed_up(merged(self.sampled, covered))
+
+    def _summed_up(self, status: Array) -> Account:
+        if self.has_failed:
+            last = self.rulings[-1]
+            status[last.evidence.entry(np.flatnonzero(last.wrong[0]))] = Status.WRONG
+        counts, has_slope = tally(status), lines.has_slope(self.problem, self.block, self.rulings)
+        unexplained = bool(self.far_off and is_compared(self.covered).mean() < _FEW)
+        found = Account(self.block, tuple(self.rulings), counts, has_slope, unexplained=unexplained)
+        # Under random signs, errors of one sign in many entries show only by the root of their number.
+        hidden = (
+            self._share(self.resolution * counts[Status.BELOW_RESOLUTION] ** 0.5)
+            if counts[Status.BELOW_RESOLUTION]
+            else 0
+        )
+        unseen = (Status.NOT_SAMPLED, Status.NOISY, Status.BEFORE_KINK)
+        hidden += sum(counts[each] for each in unseen) / self.size
+        faint = np.isin(status, (Status.BELOW_RESOLUTION, *unseen)) if hidden else None
+        kinks = status == Status.KINK if counts[Status.KINK] else None
+        return replace(found, only_zeros=not found.judged, hidden=hidden, faint=faint, kinks=kinks)
+
+    def _share(self, error: float) -> float:
+        """Of the gradient's absolute sum. A gradient of zeros has only the function's own size to go by."""
+        whole = total(lambda piece: np.nansum(abs(piece), where=~np.isinf(piece)), self.witness[0])
+        if not whole:
+            return float(error > self.problem.oracle.negligible * max(self.problem.size, 1))
+        return min(error / whole, 1)
+
+    def _verify_witness(self, early: Projection | None) -> None:
+        # A witness can be wrong together with the subject, and sums can hide single entries: look at a few directly.
+        self._look_at([self.size - 1])
+        for _ in range(_ROUNDS):
+            if self.has_failed or not self.waiting.any():
+                break
+            self._project(early or self._projection())
+            early = None
+        if not self.has_failed and (is_compared(self.covered).mean() < _FEW or self.missed):
+            rng = self.problem.streams.named("entries")
+            self._look_at(list(rng.choice(self.size, min(self.size, _SAMPLED), replace=False)))
+        if self.has_failed and self.problem.is_large:
+            self._cover_the_rest()
+
+    def _rule(self, evidence: Evidence) -> Ruling:
+        self.rulings.append(rule.rule(self.problem, evidence))
+        return self.rulings[-1]
+
+    def _against_witness(self) -> Evidence:
+        truth = Estimate(self.witness, np.zeros(1))
+        return screened(self.problem, self.block, self.cotangents, self.subject, truth, source="witness")
+
+    def _sample(self, entries: Array, truth: Estimate, row: int, cotangent: Array | None = None) -> Evidence:
+        problem, rows = self.problem, Estimate(truth.value[None], truth.bar[None])
+        subject = self.subject[row] if cotangent is None else problem.subject.product(problem.x, cotangent)[self.where]
+        vector = self.cotangents[row] if cotangent is None else cotangent
+        compared = vector[None], subject[None, entries].astype(float), rows
+        return screened(problem, self.block, *compared, sample=Sample(entries, subject))
+
+    def _look_at_non_finite(self) -> None:
+        for row, product in enumerate(self.subject):
+            if not self.has_failed and (broken := np.flatnonzero(~np.isfinite(product))).size:
+                unknown = Estimate(np.full(broken.size, np.nan), np.full(broken.size, np.inf))
+                self.sampled[broken] = self._rule(self._sample(broken, unknown, row)).status[0]
+
+    def _look_at(self, entries: list[int], row: int = 0, found: Projection | None = None) -> None:
+        """Compare some entries of the subject's gradient with their own differences, or those of a projection's."""
+        self.row, witness = row, (found or self).witness[row]
+        cotangent = None if found is None or found.cotangents is self.cotangents else found.cotangents[row]
+        # The witness is not verified yet, so its size counts only as far as its largest entry is borne out.
+        size, (largest,) = peak(lambda piece, moves: np.where(moves, abs(piece), 0), witness, self.waiting)
+        chosen = sorted({largest, *map(int, entries)})
+        vector = self.cotangents[row] if cotangent is None else cotangent
+        estimates = [self._measure(vector, entry, witness[entry], size) for entry in chosen]
+        ruling = self._rule(self._sample(np.array(chosen), Estimate(*np.hstack(estimates)), row, cotangent))
+        self.sampled[chosen] = merged(self.sampled[chosen], ruling.status[0])
+
+    def _measure(self, cotangent: Array, entry: int, claimed: float, size: float) -> Estimate:
+        """One entry, in the fewest calls that leave no doubt."""
+        oracle = self.problem.oracle
+        direction, weights = self.problem.line(self.block, cotangent, entry)
+        has_spare_digits = self.problem.eps >= FLOAT32_EPS and not oracle.is_narrow
+        if has_spare_digits and (found := oracle.confirm(direction.where.start, weights, claimed)):
+            return found
+        found = oracle.quick(direction, weights)
+        if MARGIN * found.bar[0] <= oracle.accuracy * size:
+            return found
+        return oracle.careful(direction, weights=weights, hint=claimed)
+
+    def _cover_the_rest(self) -> None:
+        """After a failure. If one projection clears all other entries, the witness shows them at no further cost."""
+        look = self.rulings[-1]
+        assert look.failure is not None
+        spot = Spot(look, *look.failure)
+        self.waiting[spot.entry] = False
+        if not self.waiting.any() or (found := self._projection()).missed.any() or not is_compared(found.outputs).all():
+            return
+        self._vouch(self.waiting, found.allowed[0] / found.typical)
+        if is_compared(self.covered).mean() >= lines.ENOUGH:
+            first = self.rulings[0]
+            rest = first if first.evidence.source == "witness" else rule.glance(self.problem, self._against_witness())
+            self.rulings[-1] = rest.leaving_out(self.covered).with_failure(self.row, spot)
+
+    def _projection(self) -> Projection:
+        problem = self.problem
+        values = lines.weights(problem, self.waiting, problem.streams.named("directions"))
+        values *= problem.oracle.magnitudes[self.where]
+        return Projection.along(problem, self.block, Direction(self.where, values), self.products)
+
+    def _project(self, found: Projection) -> None:
+        """Take from one projection what it shows, and leave waiting the entries that another may do better for."""
+        allowed = found.allowed[0]
+        if found.missed.any() and is_compared(found.outputs).any():
+            if not self._is_noise(found):
+                return
+            allowed = abs(found.gap).max()
+        summed = self.waiting
+        if (found.outputs == Status.KINK).any():
+            # An entry that an output at a kink depends on was not in the sum whole, and a zero may be such an entry.
+            is_whole = np.isclose(found.witness[0], self.witness[0], FLOAT32_EPS, 0) & (self.witness[0] != 0)
+            summed = self.waiting & is_whole & is_compared(found.outputs).any()
+            if self._goes_round_kinks(summed, allowed / found.typical):
+                return
+            self.covered[self.waiting & ~summed] = Status.BEFORE_KINK
+        elif not is_compared(found.outputs[self.problem.alive]).all() or not self.problem.alive.any():
+            summed = (
+                self.waiting & ((found.witness[0] != 0) | (self.witness[0] == 0)) & is_compared(found.outputs).any()
+            )
+            self.covered[self.waiting & ~summed] = Status.NOISY if self.problem.alive.any() else Status.NOT_FINITE
+        self._vouch(summed, allowed / found.typical)
+        # A few huge entries blunt the sum for all the others.
+        small = piecewise(
+            lambda piece, moves: moves & (abs(piece) < _CLEARLY * self.resolution), self.witness[0], summed
+        )
+        is_blunt = np.count_nonzero(small & (self.witness[0] != 0)) > np.count_nonzero(summed & ~small) > 0
+        self.waiting = small & (is_blunt and not self.missed and not self.problem.oracle.is_narrow)
+
+    def _goes_round_kinks(self, summed: Array, resolution: float) -> bool:
+        """Holds the awkward inputs still from now on. False if there are none left to hold."""
+        held = self.waiting & ~lines.steady(self.problem, self.block)
+        if held.any():
+            self._vouch(summed & ~held, resolution)
+            self.covered[held] = np.where(
+                awkward(self.problem).found[self.where][held], Status.KINK, Status.BEFORE_KINK
+            )
+            self.waiting &= ~held & (self.covered != Status.RIGHT)
+        return bool(held.any())
+
+    def _is_noise(self, found: Projection) -> bool:
+        """Looks at the entry that has most to do with a miss. It fails, or leaves the sum, or is right."""
+        row = int(found.missed.argmax())
+        entry, gap = found.culprit(row), abs(found.gap[row])
+        self._look_at([entry], row, found)
+        look = self.rulings[-1]
+        at = 0, int(look.evidence.entry(slice(None)).searchsorted(entry))
+        if self.has_failed:
+            return False
+        if not is_compared(look.status[at]):
+            self.waiting[entry], self.covered[entry] = False, look.status[at]
+            self.waiting &= lines.steady(self.problem, self.block)
+            self.covered[awkward(self.problem).found[self.where]] = Status.KINK
+            return False
+        if rule.is_wrong_witness(found.witness[row, entry], look.numerical[at], look.tolerance[at]):
+            raise rule.WrongWitness
+        far = max(_FAR_OFF * found.allowed[row], _ENTRY_SHARE * found.size[row] * found.typical)
+        self.missed, self.far_off = True, self.far_off or bool(gap > far)
+        return True
+
+    def _vouch(self, summed: Array, resolution: float) -> None:
+        """For the entries of a sum that a zero in their place would have spoilt."""
+        self.resolution, witness = resolution, self.witness[0]
+        zeros = summed & piecewise(lambda piece: abs(piece) <= tolerance.underflow(self.problem), witness)
+        is_clear = piecewise(lambda piece: abs(piece) > resolution, witness)
+        is_clear |= zeros & (self._share(resolution * np.count_nonzero(zeros) ** 0.5) <= _AS_ZERO)
+        self.covered[summed & (self.covered != Status.RIGHT)] = Status.BELOW_RESOLUTION
+        self.covered[summed & is_clear] = Status.RIGHT

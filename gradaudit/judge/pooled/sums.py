@@ -1,0 +1,194 @@
+"""What was not judged singly is judged together: the gradient against long steps in many entries at once."""
+
+import copy
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gradaudit.judge.evidence import Account, Pooled
+from gradaudit.judge.ladder import Array
+from gradaudit.judge.methods import lines
+from gradaudit.judge.pooled import chords
+from gradaudit.judge.pooled.aims import Aim, aims
+from gradaudit.judge.pooled.bias import value_bias
+from gradaudit.judge.principles.terms import EXPONENTIAL
+from gradaudit.judge.problem import Problem
+from gradaudit.judge.status import Status
+from gradaudit.judge.streams import Random, signed
+from gradaudit.judge.tolerance import SHAKE, largest, norm, underflow
+from gradaudit.model.arrays import dot, total
+
+RESOLVED = 1 / 4  # of the gradient: sums that allow more than this vouch for nothing
+_WORTH = 2**-8  # of the gradient: entries that could hide more than this get sums
+_SUMMED = (Status.FAINT, Status.NOISY, Status.BEFORE_KINK, Status.BELOW_RESOLUTION, Status.NOT_SAMPLED)
+_DIRECTIONS = _COTANGENTS = 6  # each pair gives a sum, and their mean square is good to about a quarter
+_NOISES = 3  # times the measured noise
+_ROUNDINGS = 4  # in eps of the sum's terms: a backward pass of many steps stays within this
+_REPEATS = 3  # along new directions, of an aimed sum that missed
+_CLEAN = 1 / 2  # of the rise: outputs that differ more between the two steps jump, and have no slope to speak of
+
+
+def with_sums(problem: Problem, account: Account) -> Account:
+    """The account, with sums if its entries leave doubt, or if they show a fault and are too few to show its size."""
+    if failure := account.failure:
+        is_thin = failure.ruling.coverage < 0.5 and failure.evidence.source != "sides"
+        found = _Sums(problem, account.block).random() if is_thin else None
+        return replace(account, pooled=(found,)) if found else account
+    is_doubtful = account.hidden > _WORTH or account.unexplained or problem.oracle.is_half
+    if account.fault or not is_doubtful or account.counts[Status.STAIRCASE]:
+        return account
+    sums = _Sums(problem, account.block)
+    found = sums.random()
+    if found and found.is_wrong:
+        found = sums.up_close(found) or sums.random(sceptical=True)
+    if not (found and found.is_wrong) and (aimed := sums.first_wrong(account.faint)):
+        found = aimed
+    if not found or found.is_wrong or found.allowed > RESOLVED + problem.rtol:
+        return replace(account, pooled=(found,)) if found else account
+    counts = Counter[Status]()
+    for status, count in account.counts.items():
+        counts[Status.IN_SUMS if status in _SUMMED else status] += count
+    return replace(account, pooled=(found,), counts=counts, only_zeros=False, unexplained=False, hidden=0)
+
+
+@dataclass
+class _Sums:
+    problem: Problem
+    block: int
+    step: float | None = None
+
+    def __post_init__(self) -> None:
+        problem, self.where = self.problem, self.problem.blocks[self.block]
+        self.rng: Random = problem.streams.named("sums")
+        self.steady = lines.steady(problem, self.block)
+        self.step = chords.best_step(problem, self.block, self._direction()) if self.steady.any() else None
+
+    def up_close(self, found: Pooled, aim: Aim | None = None) -> Pooled | None:
+        """A far shorter step, if that clears a miss: the teeth of a fine sawtooth average out over a long one."""
+        closer = copy.copy(self)
+        closer.step = ((self.step or chords.LONGEST) * self.problem.oracle.eps) ** 0.5
+        again = None if self.problem.oracle.is_half else closer.aimed(aim) if aim else closer.random()
+        return again if again and not again.is_wrong and again.allowed < found.error / 2 else None
+
+    def random(self, sceptical: bool = False) -> Pooled | None:
+        """Under random signs and weights, which any fault of a fair share of the norm shows in. None if too noisy."""
+        problem = self.problem
+        if self.step is None:
+            return None
+        runs: Array = np.empty((_DIRECTIONS, self.steady.size), problem.rough)
+        rises: Array = np.empty((_DIRECTIONS, problem.outputs), problem.rough)
+        noises = np.empty(_DIRECTIONS)
+        for turn in range(_DIRECTIONS):
+            runs[turn], rises[turn], _, noises[turn] = chords.chord(problem, self.block, self.step * self._direction())
+        start = copy.deepcopy(self.rng)
+        measured = np.array([dot(rises, row) for row in self._weights(self.rng)])
+        del rises
+        predicted, size = self._predicted(problem.x, self._weights(copy.deepcopy(start)), runs, 2)
+        if not (predicted.any() or problem.oracle.is_narrow):
+            return None  # long steps would take a quantiser's stairs for a slope, and fine ones have had their say
+        if not (allowed := _NOISES * _rms(noises)) < _rms(measured):
+            return None  # the step was chosen by luck, as across the periods of a wave
+        allowed += self._rounding(size, _rms(np.array([norm(run) for run in runs])))
+        if sceptical:
+            nearby, _ = self._predicted(self._nearby(), self._weights(copy.deepcopy(start)), runs, 2)
+            allowed += _NOISES * _rms(nearby - predicted) + value_bias(problem) * size
+        error, whole, worst = _rms(predicted - measured), _rms(measured), abs(predicted - measured).argmax()
+        if not np.isfinite(error + allowed):
+            return None
+        slope = float(np.vdot(predicted, measured) / np.vdot(measured, measured))
+        return Pooled("sums", error / whole, allowed / whole, slope, predicted.flat[worst], measured.flat[worst])
+
+    def first_wrong(self, faint: Array | None) -> Pooled | None:
+        """An aimed sum that misses, and does so again along new directions, beyond the backward pass's own noise."""
+        problem = self.problem
+        vector = abs(problem.dense_vector(self.block, self.rng))
+        claimed = problem.subject.product(problem.x, vector)[self.where] if problem.reverse else None
+        for aim in aims(problem, self.block, faint, claimed):
+            if (found := self.aimed(aim)) and found.is_wrong and not self.up_close(found, aim):
+                repeats = (self.aimed(aim, sceptical=True) for _ in range(_REPEATS))
+                if all((found := again) and again.is_wrong for again in repeats):
+                    return found
+        return None
+
+    def aimed(self, aim: Aim, sceptical: bool = False) -> Pooled | None:
+        """Weighted by the outputs' own rise, so that their slopes add up, and those that stay still add no noise."""
+        problem = self.problem
+        if not (along := self._direction(aim.signs)).any():
+            return None
+        run, rise, far, _ = chords.chord(problem, self.block, (self.step or chords.LONGEST) * along)
+        if not 0 <= norm(rise - far) < _CLEAN * norm(rise):
+            return None
+        weights = far / largest(far)
+        weights = problem.round_vector(weights) if problem.reverse else weights
+        (predicted,), size = self._predicted(problem.x, iter([weights]), run[None], 1)
+        measured, y = dot(rise, weights), np.where(problem.alive, problem.oracle.y, 0)
+        noise = max(norm(weights * (rise - far)), problem.oracle.eps * norm(weights * y))
+        allowed = _NOISES * noise + 2 * abs(dot(rise - far, weights)) + self._rounding(size, float(abs(run).sum()))
+        if sceptical:
+            (nearby,), _ = self._predicted(self._nearby(), iter([weights]), run[None], 1)
+            allowed += _NOISES * abs(nearby - predicted)[0] + value_bias(problem) * size + self._tails(weights, run)
+        error, whole = abs(predicted[0] - measured), abs(measured)
+        slope = np.nan if aim.part else float(predicted[0] / measured)
+        return Pooled("sums", error / whole, allowed / whole, slope, predicted[0], measured, aim.part)
+
+    def _rounding(self, size: float, length: float) -> float:
+        """For sums with terms of `size`, along a run of `length`."""
+        problem = self.problem
+        each = (problem.bound or underflow(problem)) + problem.atol * problem.outputs
+        return (_ROUNDINGS * problem.eps + problem.rtol) * size + each * length
+
+    def _tails(self, weights: Array, run: Array) -> float:
+        """As `large_terms` allows for one entry: a term in an exponential tail keeps the steep region's error."""
+        problem = self.problem
+
+        def terms(factor: float) -> Array:
+            point = problem.round_point(problem.towards_zero(factor))
+            return np.nan_to_num(
+                abs(
+                    self._pushed(point, run) * weights
+                    if not problem.reverse
+                    else problem.subject.product(point, weights)[self.where] * run
+                )
+            )
+
+        here, halfway, steep = map(terms, (1, 1 / 2, 1 / 2**2))
+        return _ROUNDINGS * problem.eps * float(np.maximum(halfway, steep)[halfway > EXPONENTIAL * here].sum())
+
+    def _nearby(self) -> Array:
+        """A backward pass that loses digits predicts other sums at a point within rounding distance."""
+        problem, point = self.problem, self.problem.x.copy()
+        point[self.where] += np.where(self.steady, problem.shake(SHAKE * problem.eps, self.rng)[self.where], 0)
+        return problem.round_point(point)
+
+    def _weights(self, rng: Random) -> Iterator[Array]:
+        """For the outputs. They are drawn again for each use, since all of them would take much memory."""
+        problem = self.problem
+        for _ in range(_COTANGENTS):
+            yield problem.dense_vector(0, rng) if problem.reverse else signed(rng, problem.outputs) * problem.alive
+
+    def _pushed(self, point: Array, run: Array) -> Array:
+        problem, tangent = self.problem, np.zeros(self.problem.x.size, run.dtype)
+        tangent[self.where] = run
+        return np.where(problem.alive, problem.subject.product(point, problem.round_vector(tangent)), 0)
+
+    def _predicted(self, point: Array, weights: Iterator[Array], runs: Array, power: int) -> tuple[Array, float]:
+        """The sums by the derivative under test, with a row for each weighting; and a norm of their terms."""
+        problem = self.problem
+        if problem.reverse:
+            products = problem.subject.products(point, weights)
+            lefts, right = (np.where(self.steady, row[self.where], 0) for row in products), runs
+        else:
+            lefts, right = (row for row in weights), np.array([self._pushed(point, run) for run in runs])
+        both = [total(lambda a, b: np.array([a @ b, abs(a) ** power @ abs(b) ** power]), right, row) for row in lefts]
+        sums, terms = np.swapaxes(both, 0, 1)
+        return sums, _rms(terms ** (1 / power))
+
+    def _direction(self, signs: Array | None = None) -> Array:
+        signs = self.rng.choice(np.array([-1, 1], np.int8), self.steady.size) if signs is None else signs
+        return chords.direction(self.problem, self.block, signs * self.steady, self.rng)
+
+
+def _rms(values: Array) -> float:
+    return float(np.sqrt(np.mean(values**2)))

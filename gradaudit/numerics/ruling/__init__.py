@@ -1,1 +1,0 @@
-"""From evidence to a status for each entry, and from those to a verdict."""

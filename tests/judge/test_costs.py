@@ -1,0 +1,142 @@
+"""What a verdict costs, in calls and in bytes, and that no saving lets a fault through."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from gradaudit.judge.differences import Differences, magnitudes
+from gradaudit.judge.methods.sparse import central_columns
+from gradaudit.model import arrays
+from tests.helpers import REAL_DTYPES, SMALLEST_FAULT
+from tests.judge.by_hand import Kernel, elementwise, judge
+
+SINE = elementwise(np.sin, np.cos)
+LARGE = arrays.LONG + 7
+
+
+def point(size):
+    return np.random.default_rng(0).uniform(-1, 1, size)
+
+
+def rounded_once(kernel):
+    """As a half-precision kernel computes: in float32."""
+
+    def wide(array):
+        return array.astype(np.promote_types(array.dtype, np.float32))
+
+    return Kernel(lambda x: kernel.forward(wide(x)), lambda dy, x: kernel.backward(wide(dy), wide(x)))
+
+
+def off_at(kernel, entries, factor):
+    def backward(dy, x):
+        dx = kernel.backward(dy, x)
+        dx[entries] *= factor
+        return dx
+
+    return kernel._replace(backward=backward)
+
+
+def counted(kernel, x, dtype):
+    """The result, and how many forward calls it took."""
+    calls = []
+    result = judge(kernel._replace(forward=lambda x: calls.append(1) or kernel.forward(x)), x, dtype).result
+    return result, len(calls)
+
+
+def mixed(matrix, claimed=None):
+    """A sine and then a matrix, with a backward pass that may have another."""
+    claimed = matrix if claimed is None else claimed
+    return Kernel(lambda x: matrix @ np.sin(x), lambda dy, x: dy @ claimed * np.cos(x))
+
+
+def with_mean(size):
+    """All its columns have the last output in common."""
+    return np.vstack([np.eye(size), np.full(size, 1 / size)])
+
+
+@pytest.mark.parametrize(("matrix", "each"), [(with_mean, 2.2), (np.eye, 0.1)])
+def test_a_smooth_float64_jacobian_takes_two_calls_for_each_group_of_columns(matrix, each):
+    (few, short), (many, long) = (counted(mixed(matrix(size)), abs(point(size)), "float64") for size in (100, 200))
+    assert (few.verdict, many.verdict, many.method) == ("pass", "pass", "jacobian")
+    assert long - short <= each * 100
+
+
+@pytest.mark.parametrize("fault", ["missing", "swapped"])
+def test_a_wrong_claim_of_zeros_leaves_its_whole_group_in_doubt(fault):
+    matrix = np.eye(8)
+    if fault == "missing":
+        matrix[2, 5] = 1e-6
+    else:
+        matrix[[2, 5]] = matrix[[5, 2]]
+    x = np.full(8, 0.5)  # every slope is the same, so only the steps tell the columns apart
+    oracle = Differences(mixed(matrix).forward, x, np.finfo(float).eps, magnitudes(x))
+    right, wrong = (
+        central_columns(oracle, slice(0, 8), m * np.cos(x), oracle.central_step) for m in (matrix, np.eye(8))
+    )
+    np.testing.assert_allclose(right.value, matrix * np.cos(x), 0, 1e-10)
+    assert np.isfinite(right.bar).all() and np.isinf(wrong.bar).all()
+    result = judge(mixed(matrix, np.eye(8)), x).result
+    assert result.verdict == "fail" and result.worst.index in ([2], [5])
+
+
+def test_two_calls_confirm_an_entry_only_where_it_is_right_and_has_no_kink():
+    x = np.array([0.5, 0.0])
+    oracle = Differences(lambda x: np.maximum(np.sin(x), 0), x, np.finfo(float).eps, magnitudes(x))
+    assert oracle.confirm(0, np.ones(2), np.cos(0.5)).value == pytest.approx(np.cos(0.5), rel=1e-9)
+    assert oracle.confirm(0, np.ones(2), np.cos(0.5) * (1 + 1e-6)) is None
+    assert oracle.confirm(1, np.ones(2), 0.5) is None
+
+
+@pytest.mark.parametrize(("entries", "fault"), [(slice(None), 1e-10), ([37], 1e-9)])
+def test_two_calls_a_column_lose_no_digits_of_the_verdict(entries, fault):
+    assert judge(off_at(SINE, entries, 1 + fault), point(100)).result.verdict == "fail"
+
+
+@pytest.mark.parametrize("dtype", REAL_DTYPES)
+def test_long_vectors_keep_the_resolution_of_short_ones(dtype):
+    x = point(LARGE)
+    sound = judge(rounded_once(SINE), x, dtype).result
+    assert (sound.verdict, sound.judged) == ("pass", LARGE)
+    assert judge(rounded_once(SINE.scaled(1 + SMALLEST_FAULT[dtype])), x, dtype).result.verdict == "fail"
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_lone_wrong_entry_is_named_in_a_number_of_calls_that_does_not_grow(dtype):
+    counts = []
+    for size in (arrays.LONG, 4 * arrays.LONG):
+        result, calls = counted(off_at(rounded_once(SINE), [size // 3], 0), point(size), dtype)
+        assert (result.verdict, result.worst.index) == ("fail", [size // 3])
+        counts.append(calls)
+    assert counts[1] <= counts[0] + 6
+
+
+def test_two_wrong_entries_do_not_put_the_blame_between_them():
+    result = judge(off_at(SINE, [1000, 60_000], 0), point(LARGE)).result
+    assert result.verdict == "fail" and result.worst.index in ([1000], [60_000])
+
+
+def test_a_large_half_precision_case_takes_under_120_bytes_an_element():
+    x = point(2**19)
+    tracemalloc.start()
+    try:
+        assert judge(rounded_once(SINE), x, "bfloat16").result.verdict == "pass"
+        assert tracemalloc.get_traced_memory()[1] < 120 * x.size
+    finally:
+        tracemalloc.stop()
+
+
+def test_work_in_pieces_gives_what_work_on_the_whole_does():
+    rows, vector = point((2, LARGE)).astype("float32"), point(LARGE)
+    wide = rows.astype(float)
+    np.testing.assert_array_equal(arrays.piecewise(np.multiply, rows, vector), wide * vector)
+    np.testing.assert_allclose(arrays.dot(rows, vector), wide @ vector, 1e-12)
+    assert arrays.peak(abs, rows) == (abs(wide).max(), np.unravel_index(abs(wide).argmax(), wide.shape))
+
+
+def test_only_numbers_that_float32_holds_are_kept_in_it():
+    values = point(LARGE).astype("float32").astype(float)
+    values[5] = np.nan
+    assert arrays.compact(values).dtype == "float32"
+    values[-1] = 0.1
+    assert arrays.compact(values) is values
