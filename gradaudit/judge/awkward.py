@@ -11,9 +11,9 @@ from gradaudit.judge.problem import Problem, moved, once
 from gradaudit.judge.streams import Random, signed
 from gradaudit.model.arrays import piecewise
 
-_LONGEST_STEP = 2**-6  # of each input, for the shortest of three; half precision would ask for more
-_ABOVE_ROUNDING = 16  # ulps of an output
-_STEADY = 0.1  # the most that a kink's or a jump's measure changes from one step to the next
+_STEP_DIGITS, _LONGEST_STEP = 0.45, 2**-6  # the shortest of three steps, as a power of eps; and the most that it is
+_ABOVE_ROUNDING, _NOISE_DIGITS = 16, 0.75  # ulps of an output; and what cancellation may leave, as a power of eps
+_STEADY, _STEADY_IF_NARROW = 0.01, 0.1  # the most that a kink's or a jump's measure changes from step to step
 _CUSP = 0.35  # a kink's measure shrinks to a quarter with the step, that of a root to a half, and a jump's not at all
 _TESTS, _TESTS_IF_LARGE = 64, 32  # of groups of inputs, at up to nine calls each
 _GUESSES = 3  # each shows about two more members of every tie
@@ -74,7 +74,7 @@ def bend(problem: Problem, moving: Array, rng: Random, outputs: Array | bool = T
     Two opposite steps would not show a function that is straight along every line, such as the median of a tie.
     """
     oracle = problem.oracle
-    step = min(2.0 ** round(math.log2(oracle.eps) / 2), _LONGEST_STEP)
+    step = min(2.0 ** round(math.log2(oracle.eps) * _STEP_DIGITS), _LONGEST_STEP)
     first, second = (_shift(problem, moving, step * RATIO**2, rng) / 2 for _ in range(2))
 
     def excess(length: float, at: Array | slice) -> tuple[Array, Array]:
@@ -92,17 +92,19 @@ def bend(problem: Problem, moving: Array, rng: Random, outputs: Array | bool = T
 
     fine, slope = excess(step, slice(None))
     size = oracle.sizes(oracle.y) + min(oracle.size, 1)
-    at = np.flatnonzero(problem.alive & outputs & ~(abs(fine) <= _ABOVE_ROUNDING * oracle.eps * (size + slope)))
+    noise = max(_ABOVE_ROUNDING * oracle.eps, oracle.eps**_NOISE_DIGITS)
+    at = np.flatnonzero(problem.alive & outputs & ~(abs(fine) <= noise * (size + slope)))
     if not at.size or not np.isfinite(fine[at]).all():
         return Bend.BREAK if at.size else Bend.SMOOTH
     fine, middle, coarse = fine[at], excess(step * RATIO, at)[0], excess(step * RATIO**2, at)[0]
-    shrinks = fine / middle
-    is_break = (shrinks > _CUSP) & (abs(shrinks - middle / coarse) < _STEADY * shrinks)
+    shrinks, steady = fine / middle, _STEADY_IF_NARROW if oracle.is_narrow else _STEADY
+    is_break = (shrinks > _CUSP) & (abs(shrinks - middle / coarse) < _STEADY_IF_NARROW * shrinks)
     if (is_break & (abs(fine) > oracle.eps**0.5 * size[at])).any():
         return Bend.BREAK
     # Without their curvature.
     near, far = (RATIO**2 * fine - middle) * RATIO, RATIO**2 * middle - coarse
-    return Bend.KINK if (abs(far - near) < _STEADY * abs(far)).any() else Bend.SMOOTH
+    is_kink = (abs(far - near) < steady * abs(far)) & (abs(far) > RATIO**2 * abs(fine))
+    return Bend.KINK if is_kink.any() else Bend.SMOOTH
 
 
 def gradients_beside(problem: Problem, moving: Array, rng: Random) -> tuple[Array, Array, Array]:

@@ -285,7 +285,7 @@ class Differences:
             return moved
 
         values = np.array(list(self.values(map(point, cycle(indices.tolist()), targets.ravel().tolist()))))
-        return (values - self.y).reshape(*targets.shape, self.y.size)
+        return values.reshape(*targets.shape, self.y.size) - self.y
 
     @cached_property
     def _quick_steps(self) -> Array:

@@ -60,7 +60,24 @@ def checkpoint(stage: Stage) -> Findings:
 
     # With no gradient at all, there is nothing to compute again.
     for name, wrap in stage.can.checkpoints.items() if stage.plain.here.any() else ():
-        yield stage.compare(f"under {name}", stage.step(wrap(repeatable)))
+        how, scene = f"under {name}", stage.step(wrap(repeatable))
+        if (found := stage.compare(how, scene)) and found.spot and (written := _written_to_grad(stage)):
+            # Such an op needs the weight itself, and whether a checkpoint hands it a copy is up to the caller.
+            others = [block for block in stage.problem.filled_blocks if block not in written]
+            found = stage.compare(how, scene, others) or found._replace(kind="remark")
+        yield found
+
+
+def _written_to_grad(stage: Stage) -> list[int]:
+    """The inputs whose gradient the op adds to `.grad` itself, and does not return."""
+    if not stage.call.stepwise:
+        return []
+    returned = stage.attempt(
+        "", lambda x, v: stage.backend.record(stage.function(), stage.primals(x))(stage.upstream(v))
+    )
+    if isinstance(returned, Finding):
+        return []
+    return [block for block, where in enumerate(stage.problem.blocks) if not returned.here[where].any()]
 
 
 def _two_passes(stage: Stage, shuffled: bool) -> tuple[Scene, Scene]:

@@ -35,7 +35,7 @@ class Products(NamedTuple):
 def share(problem: Problem, size: Array, typical: float) -> Array:
     """What a sum may miss by beyond noise, for an input with entries up to `size` that moves by `typical` steps."""
     # Not the tolerance of half precision, under which a wrong formula's small entries would be lost.
-    finest = replace(problem, subject=problem.subject._replace(eps=min(problem.eps, FLOAT32_EPS)))
+    finest = replace(problem, subject=problem.subject._replace(eps=min(problem.eps, FLOAT32_EPS)), tiny=0)
     return _WITNESS_SHARE * tolerance.rounding(finest, size) * typical
 
 

@@ -109,9 +109,7 @@ class _Probe:
     def _share(self, error: float) -> float:
         """Of the gradient's absolute sum. A gradient of zeros has only the function's own size to go by."""
         whole = total(lambda piece: np.nansum(abs(piece), where=~np.isinf(piece)), self.witness[0])
-        if not whole:
-            return float(error > self.problem.oracle.negligible * max(self.problem.size, 1))
-        return min(error / whole, 1)
+        return min(error / (whole or max(self.problem.size, 1) / max(self.problem.oracle.unit(self.where), 1)), 1)
 
     def _verify_witness(self, early: Projection | None) -> None:
         # A witness can be wrong together with the subject, and sums can hide single entries: look at a few directly.
@@ -194,42 +192,33 @@ class _Probe:
 
     def _project(self, found: Projection) -> None:
         """Take from one projection what it shows, and leave waiting the entries that another may do better for."""
-        allowed = found.allowed[0]
-        if found.missed.any() and is_compared(found.outputs).any():
-            if not self._is_noise(found):
-                return
-            allowed = abs(found.gap).max()
-        summed = self.waiting
-        if (found.outputs == Status.KINK).any():
-            # An entry that an output at a kink depends on was not in the sum whole, and a zero may be such an entry.
-            is_whole = np.isclose(found.witness[0], self.witness[0], FLOAT32_EPS, 0) & (self.witness[0] != 0)
-            summed = self.waiting & is_whole & is_compared(found.outputs).any()
-            if self._goes_round_kinks(summed, allowed / found.typical):
-                return
-            self.covered[self.waiting & ~summed] = Status.BEFORE_KINK
-        elif not is_compared(found.outputs[self.problem.alive]).all() or not self.problem.alive.any():
-            summed = (
-                self.waiting & ((found.witness[0] != 0) | (self.witness[0] == 0)) & is_compared(found.outputs).any()
-            )
-            self.covered[self.waiting & ~summed] = Status.NOISY if self.problem.alive.any() else Status.NOT_FINITE
-        self._vouch(summed, allowed / found.typical)
-        # A few huge entries blunt the sum for all the others.
-        small = piecewise(
-            lambda piece, moves: moves & (abs(piece) < _CLEARLY * self.resolution), self.witness[0], summed
-        )
-        is_blunt = np.count_nonzero(small & (self.witness[0] != 0)) > np.count_nonzero(summed & ~small) > 0
-        self.waiting = small & (is_blunt and not self.missed and not self.problem.oracle.is_narrow)
-
-    def _goes_round_kinks(self, summed: Array, resolution: float) -> bool:
-        """Holds the awkward inputs still from now on. False if there are none left to hold."""
-        held = self.waiting & ~lines.steady(self.problem, self.block)
-        if held.any():
-            self._vouch(summed & ~held, resolution)
+        has_missed, allowed = found.missed.any() and is_compared(found.outputs).any(), found.allowed[0]
+        has_kinks = (found.outputs == Status.KINK).any()
+        summed = self._summed(found, has_kinks)
+        if (has_missed or has_kinks) and (held := self.waiting & ~lines.steady(self.problem, self.block)).any():
+            self._vouch(summed & ~held & (not has_missed), allowed / found.typical)
             self.covered[held] = np.where(
                 awkward(self.problem).found[self.where][held], Status.KINK, Status.BEFORE_KINK
             )
             self.waiting &= ~held & (self.covered != Status.RIGHT)
-        return bool(held.any())
+            return
+        if has_missed and not self._is_noise(found):
+            return
+        absent = Status.BEFORE_KINK if has_kinks else Status.NOISY if self.problem.alive.any() else Status.NOT_FINITE
+        self.covered[self.waiting & ~summed] = absent
+        self._vouch(summed, (abs(found.gap).max() if has_missed else allowed) / found.typical)
+        # A few huge entries blunt the sum for all the others.
+        small = summed & piecewise(lambda piece: abs(piece) < _CLEARLY * self.resolution, self.witness[0])
+        is_blunt = np.count_nonzero(small & (self.witness[0] != 0)) > np.count_nonzero(summed & ~small) > 0
+        self.waiting = small & (is_blunt and not self.missed and not self.problem.oracle.is_narrow)
+
+    def _summed(self, found: Projection, has_kinks: bool) -> Array:
+        """The entries that were in a sum, though it left out some outputs."""
+        if found.witness is self.witness:
+            return self.waiting & is_compared(found.outputs).any()
+        if has_kinks:  # a zero may belong to an output at a kink
+            return self.waiting & np.isclose(found.witness[0], self.witness[0], FLOAT32_EPS, 0) & (self.witness[0] != 0)
+        return self.waiting & ((found.witness[0] != 0) | (self.witness[0] == 0))
 
     def _is_noise(self, found: Projection) -> bool:
         """Looks at the entry that has most to do with a miss. It fails, or leaves the sum, or is right."""
@@ -242,8 +231,6 @@ class _Probe:
             return False
         if not is_compared(look.status[at]):
             self.waiting[entry], self.covered[entry] = False, look.status[at]
-            self.waiting &= lines.steady(self.problem, self.block)
-            self.covered[awkward(self.problem).found[self.where]] = Status.KINK
             return False
         if rule.is_wrong_witness(found.witness[row, entry], look.numerical[at], look.tolerance[at]):
             raise rule.WrongWitness

@@ -15,6 +15,7 @@ from gradaudit.judge.tolerance import PAIRS, SHAKE, largest
 _DIGITS = np.array([0.25, 0.5, 0.75])  # three ever shorter distances, as powers of eps
 _STEEPER = 1.2  # even a logarithm grows by more than this from one to the next
 _REVIVALS = ((0.3, 0.7), (1.5, 2.5), (-0.7, -0.3))  # nearly every domain holds one of these ranges
+_OTHER_SIGNS = 3  # vectors, in case the terms of one cancel
 _HEADROOM = 2**8  # between the largest true entry and the dtype's largest number, for terms that are larger still
 
 
@@ -63,11 +64,13 @@ def _dense(problem: Problem, rng: Random) -> Array:
 
 @once
 def _unbounded(problem: Problem) -> Array:
-    """The entries of a product that grow without bound towards the point, and those that are NaN only through them."""
+    """The entries of a product that grow without bound towards the point, or are NaN only through such entries."""
     rng, witness, distances = problem.streams.named("unbounded"), problem.witness(), _distances(problem)
     vector, lengths = _dense(problem, rng), _lengths(problem, rng)
-    is_broken = ~np.isfinite(witness.product(problem.x, vector))
-    found, inwards = np.zeros(is_broken.size, bool), np.zeros(problem.x.size)
+    here = problem.products(np.array([vector, *(_dense(problem, rng) for _ in range(_OTHER_SIGNS))]), witness)
+    is_broken, inwards = ~np.isfinite(here[0]), np.zeros(problem.x.size)
+    # Zero times a slope that overflows is NaN too. A vector's numbers are at least a half.
+    found = ~is_broken & (2 * abs(here) >= problem.huge / 2).any(0)
     # The domain may lie on either side, and for each input on another.
     for sides in (1, -1, np.where(problem.x > 0, -1, 1), np.where(problem.x < 0, -1, 1)):
         if (found | ~is_broken).all():

@@ -18,7 +18,7 @@ _FINEST_STAIR = 1e-12  # of the output; float64 noise grows with a long step
 _STAIR_HALVINGS = 40  # after which no ramp is left
 
 _LINES = 4  # parallel ones
-_ASIDE = 2**-8  # the distance of a parallel line, relative to the inputs: far above rounding, and still local
+_ASIDE, _ASIDE_DIGITS = 2**-8, 0.25  # the most that a parallel line is off, and as a power of eps: far above rounding
 _CLOSER = 1 / 16  # at this share of that distance, curvature has shrunk and a corner has not
 _CORNER_SHARE = 1 / 200  # of the error; in a wide tie, one line shows only a small part of the corner
 _SAME = 1 / 8  # the most that a corner's look changes between the two distances
@@ -45,8 +45,9 @@ def _kinks_meet(miss: Miss, rng: Random) -> bool:
     Unlike curvature or noise, that looks the same at any distance.
     """
     problem, direction = miss.problem, miss.line[0]
-    moving, shift = direction.values != 0, problem.shake(_ASIDE, rng)
-    reach = max(abs(shift[direction.where][moving]).max(), _ASIDE * abs(problem.x[direction.where][moving]).max())
+    aside = min(_ASIDE, problem.oracle.eps**_ASIDE_DIGITS)
+    moving, shift = direction.values != 0, problem.shake(aside, rng)
+    reach = max(abs(shift[direction.where][moving]).max(), aside * abs(problem.x[direction.where][moving]).max())
     if moving.sum() == 1:
         shift[direction.where][moving] = 0
     held = ~np.isfinite(problem.x) | (awkward(problem).found & ~miss.is_awkward[0])

@@ -75,9 +75,24 @@ def _samples(name: str, dtype: str, seed: int) -> list[Any]:
     return [sample for sample in made if 0 < size(sample) <= _LARGEST]
 
 
+def _gives_nothing(name: str, sample: Any) -> bool:
+    """Whether its outputs are empty, so that there is nothing to judge. Only one with a zero in it is tried."""
+    leaves = [leaf for _, leaf in trees.flatten([sample.input, sample.args, sample.kwargs])[0]]
+    if not any(0 in leaf.shape if torch.is_tensor(leaf) else type(leaf) is int and leaf == 0 for leaf in leaves):
+        return False
+    try:
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            copied = sample.transform(lambda item: item.clone() if torch.is_tensor(item) else item)
+            returned = _call(name, sample.output_process_fn_grad, copied.input, *copied.args, **copied.kwargs)
+    except Exception:  # the check itself says what is wrong
+        return False
+    return not any(leaf.numel() for _, leaf in trees.flatten(returned)[0] if torch.is_tensor(leaf))
+
+
 def _sampler(name: str, draw: Draw) -> Args:
     samples = _samples(name, draw.dtype, int(draw.rng("values").integers(SEED_RANGE)))
-    number = draw.choice("sample", range(len(samples)))
+    numbers = [number for number, sample in enumerate(samples) if not _gives_nothing(name, sample)]
+    number = draw.choice("sample", numbers or range(len(samples)))
     if number not in range(len(samples)):
         raise UsageError(f"'sample' takes 0 to {len(samples) - 1} in {draw.dtype}")
     sample = samples[number]
