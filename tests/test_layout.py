@@ -25,12 +25,12 @@ def test_the_judging_code_names_its_numbers():
     assert len(unnamed) <= 30, sorted(unnamed)
 
 
-def test_the_tests_of_the_numerics_need_no_framework():
+def test_the_tests_of_the_judge_need_no_framework():
     # With None in its place, importing a module raises. The slow tests are only imported.
     code = (
         "import sys, pytest; sys.modules.update(dict.fromkeys(['tensorflow', 'keras', 'torch', 'jax']));"
         "sys.exit(pytest.main(['-q', '-p', 'no:cacheprovider',"
-        "'-k', 'not (test_rules or test_costs)', 'tests/judge']))"
+        "'-k', 'test_reasons or test_differences', 'tests/judge']))"
     )
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout

@@ -1,6 +1,7 @@
 """What a verdict costs, in calls and in bytes, and that no saving lets a fault through."""
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -70,7 +71,7 @@ def test_a_wrong_claim_of_zeros_leaves_its_whole_group_in_doubt(fault):
     else:
         matrix[[2, 5]] = matrix[[5, 2]]
     x = np.full(8, 0.5)  # every slope is the same, so only the steps tell the columns apart
-    oracle = Differences(mixed(matrix).forward, x, np.finfo(float).eps, magnitudes(x))
+    oracle = Differences(partial(map, mixed(matrix).forward), x, np.finfo(float).eps, magnitudes(x))
     right, wrong = (
         central_columns(oracle, slice(0, 8), m * np.cos(x), oracle.central_step) for m in (matrix, np.eye(8))
     )
@@ -82,7 +83,7 @@ def test_a_wrong_claim_of_zeros_leaves_its_whole_group_in_doubt(fault):
 
 def test_two_calls_confirm_an_entry_only_where_it_is_right_and_has_no_kink():
     x = np.array([0.5, 0.0])
-    oracle = Differences(lambda x: np.maximum(np.sin(x), 0), x, np.finfo(float).eps, magnitudes(x))
+    oracle = Differences(partial(map, lambda x: np.maximum(np.sin(x), 0)), x, np.finfo(float).eps, magnitudes(x))
     assert oracle.confirm(0, np.ones(2), np.cos(0.5)).value == pytest.approx(np.cos(0.5), rel=1e-9)
     assert oracle.confirm(0, np.ones(2), np.cos(0.5) * (1 + 1e-6)) is None
     assert oracle.confirm(1, np.ones(2), 0.5) is None

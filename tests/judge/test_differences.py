@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -10,7 +12,9 @@ from gradaudit.judge.ladder import MARGIN
 def slope(function, x, eps=2.0**-52, **options):
     point = np.array([x], float)
     with np.errstate(all="ignore"):
-        value, bar = Differences(function, point, eps, magnitudes(point)).careful(Direction.axis(0), **options)
+        value, bar = Differences(partial(map, function), point, eps, magnitudes(point)).careful(
+            Direction.axis(0), **options
+        )
     return value[0], bar[0]
 
 

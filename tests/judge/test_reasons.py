@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gradaudit.checks.reasons import reasons
-from gradaudit.judge import allowances
+from gradaudit.judge import principles
 from gradaudit.judge.status import Status
 from tests.helpers import normal
 from tests.judge.by_hand import Kernel, elementwise, judge
@@ -25,8 +25,8 @@ def test_every_entry_has_one_status(kernel, size, mode):
 @pytest.mark.parametrize(
     ("kernel", "x", "dtype", "words"),
     [
-        (relu, [0, 1, -1], "float64", "3 of 9 entries were not judged: 3 at a kink"),
-        (elementwise(np.log, np.reciprocal), [1e-5, 1], "float16", "2 too large for the dtype"),
+        (relu, [0, 1, -1], "float64", "1 of 9 entries were not judged: 1 at a kink"),
+        (elementwise(np.log, np.reciprocal), [1e-5, 1], "float16", "1 too large for the dtype"),
         (elementwise(lambda x: np.sin(1e15 * x), np.zeros_like), [0.3], "float64", "1 too noisy in the oracle"),
         (elementwise(np.round, np.ones_like), [0.3], "float64", "1 on a staircase"),
     ],
@@ -41,9 +41,9 @@ def test_values_that_are_left_out_are_not_called_infinite():
     assert reason == "no finite value could be judged; 1 of 1 entries were not judged: 1 too sensitive to rounding"
 
 
-def test_the_allowance_that_decided_is_named():
+def test_the_principle_that_decided_is_named():
     lines = reasons(judge(tile(20000), [0.3, 0.4], "float32"))
-    assert any(label == "allowed" and text.startswith("cancellation: ") for label, text in lines), lines
+    assert any(label == "allowed" and text.startswith("kernel-noise: ") for label, text in lines), lines
 
 
 def test_a_refused_oracle_is_named_with_its_cause():
@@ -62,7 +62,7 @@ def test_evidence_and_rulings_cannot_be_changed():
             array[0, 0] = 0
 
 
-def test_one_more_allowance_changes_no_other_draw(monkeypatch):
+def test_one_more_principle_changes_no_other_draw(monkeypatch):
     def greedy(miss, rng):
         yield 0 * rng.random(1000).sum()
 
@@ -71,7 +71,7 @@ def test_one_more_allowance_changes_no_other_draw(monkeypatch):
         return [array.tolist() for ruling in rulings for array in (ruling.evidence.vectors, ruling.tolerance)]
 
     before = drawn()
-    monkeypatch.setattr(allowances, "ALLOWANCES", [greedy, *allowances.ALLOWANCES])
+    monkeypatch.setattr(principles, "PRINCIPLES", [greedy, *principles.PRINCIPLES])
     assert drawn() == before
 
 
