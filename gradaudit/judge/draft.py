@@ -69,8 +69,12 @@ class Draft:
         evidence, problem = self.evidence, self.problem
         size, allowed, doubt = abs(self.numerical[at]), self.tolerance[at], MARGIN * evidence.bar[at]
         is_zero = size <= tolerance.underflow(problem)
-        is_zero |= (size <= doubt) & ((doubt <= _AS_ZERO * evidence.scale) | (evidence.scale == 0))
-        status = np.where(is_zero | ~(allowed >= size), np.uint8(Status.RIGHT), np.uint8(Status.FAINT))
+        is_sharp = (doubt <= _AS_ZERO * evidence.scale) & (
+            (evidence.theoretical[at] == 0) | (not problem.oracle.is_narrow)
+        )
+        is_zero |= (size <= doubt) & (is_sharp | (evidence.scale == 0))
+        # With room to spare, since a principle might add to the tolerance of a zero in its place.
+        status = np.where(is_zero | ~(2 * allowed >= size), np.uint8(Status.RIGHT), np.uint8(Status.FAINT))
         if (decided := self._decider[at] > 0).any():
             # It agrees only by an allowance that is as large as the whole gradient.
             whole = np.where(evidence.scale > 0, evidence.scale, tolerance.largest(evidence.vectors, 1) / 2)

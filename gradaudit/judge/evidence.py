@@ -65,7 +65,7 @@ class Ruling(_ReadOnly):
     decider: Array  # for each entry, the position in `deciders` of what had the last word on it
     deciders: tuple[str, ...] = ("",)  # names of principles; "" is the tolerance alone
     failure: tuple[int, int] | None = None  # the wrong entry that was confirmed
-    at_kink: bool = False  # that entry has no derivative, and is NaN or infinite
+    at_kink: bool = False  # that entry is NaN or infinite, and a kink makes it so
 
     @property
     def known(self) -> Array:

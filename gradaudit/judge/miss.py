@@ -111,6 +111,9 @@ class Miss:
         """The entries by the most precise autodiff, which may be the one under test."""
         return self._picked(self.problem.witness().product(point, vector))
 
+    def computed(self, point: Array, vector: Array) -> Array:
+        return self._picked(self.problem.subject.product(point, vector))
+
     def measured(self, point: Array, vector: Array) -> tuple[Array, Array]:
         """The true entries somewhere else, and the kernel's errors there. Both are NaN where that fails."""
         problem = self.problem
@@ -120,7 +123,7 @@ class Miss:
         else:
             value, bar = problem.oracle.at(point).quick(*problem.line(self.evidence.block, vector, self.entries[0]))
             truth = np.where(MARGIN * bar < np.maximum(self.error, problem.eps * abs(value)), value, np.nan)
-        return truth, self._picked(problem.subject.product(point, vector)) - truth
+        return truth, self.computed(point, vector) - truth
 
     @cached_property
     def line(self) -> tuple[Direction, Array]:

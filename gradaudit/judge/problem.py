@@ -21,6 +21,7 @@ _JACOBIAN_INPUTS = 256
 _JACOBIAN_OUTPUTS = 512
 _LONG_STEP = 1 / 8  # of each input: many ulps even in bfloat16
 _IGNORED_ULPS = 32  # of the largest output, which the roundings of a whole model stay within
+_TERMS = 2**10  # times an output: one that is larger still, such as a mask's constant, is no term of it
 
 
 class Origin(NamedTuple):
@@ -142,8 +143,9 @@ class Problem:
 
     def ignores(self, block: int) -> bool:
         """Whether a long step in an input leaves only rounding in the outputs, as a bias before a batch norm does."""
-        limit = _IGNORED_ULPS * self.oracle.eps * self.size
-        return not self.oracle.is_half and bool((self._long_change(block)[self.alive] <= limit).all())
+        terms = np.minimum(self.size, _TERMS * np.maximum(abs(self.oracle.y), 1))
+        is_rounding = self._long_change(block) <= _IGNORED_ULPS * self.oracle.eps * terms
+        return not self.oracle.is_half and bool(is_rounding[self.alive].all())
 
     def _long_change(self, block: int) -> Array:
         where = self.blocks[block]

@@ -24,12 +24,14 @@ from gradaudit.judge.ladder import MARGIN, Array, Estimate
 from gradaudit.judge.methods.sparse import disjoint_groups
 from gradaudit.judge.miss import Miss, Principle, Unjudged
 from gradaudit.judge.principles import name_of, principles_for
+from gradaudit.judge.principles.finite import is_from_a_kink
 from gradaudit.judge.problem import Problem, once
 from gradaudit.judge.screen import screen
 from gradaudit.judge.status import Status, is_compared
 
 _BUDGET, _EXAMINATION = 96, 4  # for one piece of evidence, in second looks; and what the principles cost beside one
 _SHARED = 1 / 4  # of an error: a witness that is this far from the differences has it too
+_MEASURED = ("differences", "witness")  # sources that have no say on whether a NaN is right
 
 
 class WrongWitness(Exception):
@@ -39,13 +41,14 @@ class WrongWitness(Exception):
 def rule(problem: Problem, evidence: Evidence) -> Ruling:
     """Stops at the first entry that misses when it is examined alone, and that no principle explains."""
     draft = Draft(problem, evidence, tolerance.of(problem, evidence))
-    if evidence.source in ("differences", "witness"):
+    if evidence.source in _MEASURED:
         # A NaN needs no true value to miss.
         draft.reopen(~np.isfinite(evidence.theoretical) & np.isin(evidence.status, (Status.KINK, Status.NOISY)))
     for miss, is_repeat in _misses(problem, draft):
         _explain(draft, miss, principles_for(miss, is_repeat))
         if miss.is_alone and miss.is_open.any():
-            return draft.close((int(miss.rows[0]), int(miss.columns[0])), at_kink=bool(np.isinf(miss.bar[0])))
+            at_kink = not miss.is_finite and evidence.source in _MEASURED and bool(is_from_a_kink(miss)[0])
+            return draft.close((int(miss.rows[0]), int(miss.columns[0])), at_kink)
     return draft.close()
 
 

@@ -19,6 +19,7 @@ SLACK = 1.25  # a sampled range falls short of the true one
 _SCREEN_STEPS = 4  # times the root of the oracle's eps: the curvature that its cheapest differences do not see
 _FLAT_ULPS = 256  # of the largest entry: a slope that a long step still moves by a few ulps
 _OWN_SHARE = 2**-7  # of a small entry, at least: constants such as interpolation weights have absolute errors
+_LOOSEST_SHARE = 1 / 3  # of an entry of a Jacobian, however large the others in its row are
 PAIRS = 12  # of opposite points that a range is sampled at, after which it seldom grows by more than SLACK
 
 
@@ -118,5 +119,5 @@ def _by_own_size(
     least = np.where(is_harmless, residue, unseen) + MARGIN * evidence.bar[:, span]
     allowed = max(ROUNDINGS * problem.eps, _OWN_SHARE) * size
     if evidence.is_jacobian:
-        allowed = np.where(own > 2 * (least + residue), np.minimum(allowed, own / 2), allowed)
+        allowed = np.where(own > 2 * (least + residue), np.minimum(allowed, _LOOSEST_SHARE * own), allowed)
     return allowed + least

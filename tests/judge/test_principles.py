@@ -132,17 +132,18 @@ NEEDED = {
         "a small entry": verdicts("pass", "fail", noisy_sine(lambda x: 24), [0.305, -1.04], "float16"),
     },
     "ill-conditioned": {
-        "a wave": verdicts("pass", "fail", no_witness(wave, "float16"), [-1.6, -2.65], "float16"),
-        "rounded across a kink": verdicts("pass", "fail", sawtooth, [-0.044, -0.013, -0.001], "bfloat16"),
+        "a wave": verdicts(
+            "pass", "fail", wave.only_in("float32"), 30 * normal(200), "float32", reference=wave.forward
+        ),
+        "rounded across a kink": verdicts("inconclusive", "fail", sawtooth, [-0.044, -0.013, -0.001], "bfloat16"),
         "a value": values("pass", "fail", wave.forward, [1.3, 2.7], "float16"),
         "a value at a jump": values("inconclusive", "fail", lambda x: np.floor(10 * x), [0.1], "float16"),
     },
     "large-terms": {
         "a tail": verdicts("pass", "fail", tanh, [4.049, 2.055, -2.653], "bfloat16"),
-        "a tail with no witness": verdicts("pass", "fail", no_witness(softmax, "float16"), [4.429, -3.25], "float16"),
-        "near a zero": verdicts("pass", "fail", tanhshrink, [0.019, -0.573], "bfloat16"),
+        "a tail with no witness": verdicts("pass", "fail", no_witness(tanh, "float16"), [6.0, 0.5], "float16"),
+        "near a zero": verdicts("pass", "fail", tanhshrink, [0.002, -0.003, 0.004, 0.9], "bfloat16"),
         "a gradient of zero": verdicts("pass", "fail", cancelled_constants, [0.049], "float16"),
-        "drift": verdicts("pass", "fail", no_witness(tile(20000), "float32"), [0.3, 0.4], "float32"),
         "a value's drift": values("pass", "fail", lambda x: np.cumsum(x)[-1], abs(normal(100000)), "float32", np.sum),
     },
     "shared-forward": {
@@ -161,7 +162,7 @@ NEEDED = {
         "an overflow": verdicts("pass", "fail", elementwise(np.log, lambda x: 1 / x), [1e-5, 1], "float16"),
     },
     "blind-oracle": {
-        "a flat one": verdicts("pass", "fail", versine.only_in("bfloat16"), [0.0, 0.031], "bfloat16"),
+        "a flat one": verdicts("inconclusive", "fail", versine.only_in("bfloat16"), [0.0, 0.031], "bfloat16"),
         "a frozen sum": verdicts("inconclusive", "fail", coarse_centre.only_in("float32"), normal(300), "float32"),
     },
     "narrow-inside": {"float32": verdicts("fail", "pass", computing_in("float32", softmax).scaled(0), normal(4))},
@@ -181,7 +182,8 @@ OTHERS = {
     "noise in sums": ("inconclusive", noisy_sine(lambda x: 64).only_in("bfloat16"), normal(3000), "bfloat16"),
     "a tail in sums": ("pass", tanh.only_in("bfloat16"), 2 * normal(3000), "bfloat16"),
     "an ignored input": ("pass", cancelled_constants, normal(300, seed=9), "bfloat16"),
-    "too sensitive": ("inconclusive", wave, [-1.61], "float16"),
+    "too sensitive": ("inconclusive", tanh, [5.0], "float16"),
+    "a long sum with no witness": ("pass", no_witness(tile(20000), "float32"), [0.3, 0.4], "float32"),
     "NaN beside infinite slopes": ("fail", nan_at_four, [0] * 9 + [4, 1], "float64", "forward"),
     "a smooth output beside a kink": ("fail", two_relus, [0, 1.5]),
 }
@@ -286,6 +288,7 @@ def test_each_rule_has_an_example_and_the_manual_lists_it():
         (other_in_float64.scaled(2), normal(3), "float32"),
         (own_choice.scaled(2), [1, 1.05], "bfloat16"),
         (elementwise(lambda x: 1e-20 * np.maximum(x, 0), lambda x: 1e-20 + 0 * x), [-2.5, 1.5], "float64"),
+        (elementwise(lambda x: x, np.ones_like).scaled(5), [0.0], "float64"),
         (sine.scaled(2), normal(300), "float32"),
         (computing_in("float32", elementwise(lambda x: x + 100, np.zeros_like)), normal(4), "float64"),
     ],

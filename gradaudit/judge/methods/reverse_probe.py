@@ -6,6 +6,7 @@ entry. With no witness, the subject stands in both places.
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -53,12 +54,28 @@ class _Probe:
         self.cotangents, self.subject, self.witness = products
         self.size = self.subject.shape[1]
         self.rulings: list[Ruling] = []
-        self.covered = filled(self.size, Status.NOT_SAMPLED)  # what projections show of the witness's entries
-        self.sampled = self.covered.copy()  # and what ladders show of the subject's
-        self.waiting = np.isfinite(self.witness[0]) & np.isfinite(problem.x[self.where])  # for a projection
         self.resolution = np.inf  # of the latest one: the error in one entry that would have made it miss
         self.missed = self.far_off = False  # a projection did, and the entry that looked worst was not to blame
         self.row = 0  # of the latest look
+
+    @property
+    def finite(self) -> Array:
+        return np.isfinite(self.witness[0]) & np.isfinite(self.problem.x[self.where])
+
+    @cached_property
+    def waiting(self) -> Array:
+        """The entries that the next projection moves."""
+        return self.finite
+
+    @cached_property
+    def covered(self) -> Array:
+        """What projections show of the witness's entries."""
+        return filled(self.size, Status.NOT_SAMPLED)
+
+    @cached_property
+    def sampled(self) -> Array:
+        """And what ladders show of the subject's."""
+        return filled(self.size, Status.NOT_SAMPLED)
 
     @property
     def has_failed(self) -> bool:
@@ -67,7 +84,11 @@ class _Probe:
     def account(self, vouched: together.Vouched | None) -> Account:
         problem = self.problem
         # While no ruling takes up memory.
-        early = self._projection() if problem.is_large and vouched is None and self.waiting.any() else None
+        early = (
+            self._projection(self._steps(self.finite))
+            if problem.is_large and not vouched and self.finite.any()
+            else None
+        )
         if chained := problem.find_witness() is not None:
             self._rule(self._against_witness())
             if self.has_failed:
@@ -117,7 +138,7 @@ class _Probe:
         for _ in range(_ROUNDS):
             if self.has_failed or not self.waiting.any():
                 break
-            self._project(early or self._projection())
+            self._project(early or self._projection(self._steps(self.waiting)))
             early = None
         if not self.has_failed and (is_compared(self.covered).mean() < _FEW or self.missed):
             rng = self.problem.streams.named("entries")
@@ -176,7 +197,11 @@ class _Probe:
         assert look.failure is not None
         spot = Spot(look, *look.failure)
         self.waiting[spot.entry] = False
-        if not self.waiting.any() or (found := self._projection()).missed.any() or not is_compared(found.outputs).all():
+        if (
+            not self.waiting.any()
+            or (found := self._projection(self._steps(self.waiting))).missed.any()
+            or not is_compared(found.outputs).all()
+        ):
             return
         self._vouch(self.waiting, found.allowed[0] / found.typical)
         if is_compared(self.covered).mean() >= lines.ENOUGH:
@@ -184,11 +209,13 @@ class _Probe:
             rest = first if first.evidence.source == "witness" else rule.glance(self.problem, self._against_witness())
             self.rulings[-1] = rest.leaving_out(self.covered).with_failure(self.row, spot)
 
-    def _projection(self) -> Projection:
-        problem = self.problem
-        values = lines.weights(problem, self.waiting, problem.streams.named("directions"))
-        values *= problem.oracle.magnitudes[self.where]
-        return Projection.along(problem, self.block, Direction(self.where, values), self.products)
+    def _steps(self, moving: Array) -> Array:
+        values = lines.weights(self.problem, moving, self.problem.streams.named("directions"))
+        values *= self.problem.oracle.magnitudes[self.where]
+        return values
+
+    def _projection(self, steps: Array) -> Projection:
+        return Projection.along(self.problem, self.block, Direction(self.where, steps), self.products)
 
     def _project(self, found: Projection) -> None:
         """Take from one projection what it shows, and leave waiting the entries that another may do better for."""

@@ -1,6 +1,7 @@
 """What was not judged singly is judged together: the gradient against long steps in many entries at once."""
 
 import copy
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -26,7 +27,10 @@ _SUMMED = (Status.FAINT, Status.NOISY, Status.BEFORE_KINK, Status.BELOW_RESOLUTI
 _DIRECTIONS = _COTANGENTS = 6  # each pair gives a sum, and their mean square is good to about a quarter
 _NOISES = 3  # times the measured noise
 _ROUNDINGS = 4  # in eps of the sum's terms: a backward pass of many steps stays within this
+_CONSTANTS = 2.5  # and of their absolute sum, in which only the errors of one sign add up
 _REPEATS = 3  # along new directions, of an aimed sum that missed
+_ENOUGH_TERMS, _MOST_TURNS = 2**12, 16
+_CURVE_SHARE = 3  # the two chords differ by this many times the short one's curvature
 _CLEAN = 1 / 2  # of the rise: outputs that differ more between the two steps jump, and have no slope to speak of
 
 
@@ -113,31 +117,44 @@ class _Sums:
         return None
 
     def aimed(self, aim: Aim, sceptical: bool = False) -> Pooled | None:
-        """Weighted by the outputs' own rise, so that their slopes add up, and those that stay still add no noise."""
+        """A small input has few roundings to average out, so a sum over the whole of it is taken several times."""
+        turns = 1 if aim.part else min(max(_ENOUGH_TERMS // aim.signs.size, 1), _MOST_TURNS)
+        if not (sums := [found for _ in range(turns) if (found := self._matched(aim, sceptical))]):
+            return None
+        predicted, measured, noise, allowed = np.transpose(sums)
+        got, want = float(predicted.sum()), float(measured.sum())
+        error, limit = abs(got - want), _NOISES * norm(noise) + float(allowed.sum())
+        slope = np.nan if aim.part else got / want
+        return Pooled("sums", error / abs(want), limit / abs(want), slope, got, want, aim.part)
+
+    def _matched(self, aim: Aim, sceptical: bool) -> tuple[float, float, float, float] | None:
+        """One sum as predicted and as measured, its noise, and the error that does not average out.
+
+        It is weighted by the outputs' own rise, so that their slopes add up, and those that stay still add no noise.
+        """
         problem = self.problem
         if not (along := self._direction(aim.signs)).any():
             return None
         run, rise, far, _ = chords.chord(problem, self.block, (self.step or chords.LONGEST) * along)
-        if not 0 <= norm(rise - far) < _CLEAN * norm(rise):
+        if not norm(rise - far) < _CLEAN * norm(rise):
             return None
-        weights = far / largest(far)
-        weights = problem.round_vector(weights) if problem.reverse else weights
-        (predicted,), size = self._predicted(problem.x, iter([weights]), run[None], 1)
-        measured, y = dot(rise, weights), np.where(problem.alive, problem.oracle.y, 0)
-        noise = max(norm(weights * (rise - far)), problem.oracle.eps * norm(weights * y))
-        allowed = _NOISES * noise + 2 * abs(dot(rise - far, weights)) + self._rounding(size, float(abs(run).sum()))
+        weights = problem.round_vector(far / largest(far)) if problem.reverse else far / largest(far)
+        ((predicted,),), size = self._predicted(problem.x, iter([weights]), run[None], 1)
+        # A curve bends the long chord four times as much as the short one, and a kink twice as much.
+        bent, y = dot(rise - far, weights), np.where(problem.alive, problem.oracle.y, 0)
+        noise = max(norm(weights * (rise - far)), problem.oracle.eps * norm(weights * y) / 2)
+        allowed = abs(bent) + self._rounding(size, float(abs(run).sum()), _CONSTANTS)
         if sceptical:
-            (nearby,), _ = self._predicted(self._nearby(), iter([weights]), run[None], 1)
-            allowed += _NOISES * abs(nearby - predicted)[0] + value_bias(problem) * size + self._tails(weights, run)
-        error, whole = abs(predicted[0] - measured), abs(measured)
-        slope = np.nan if aim.part else float(predicted[0] / measured)
-        return Pooled("sums", error / whole, allowed / whole, slope, predicted[0], measured, aim.part)
+            ((nearby,),), _ = self._predicted(self._nearby(), iter([weights]), run[None], 1)
+            noise = math.hypot(noise, nearby - predicted)
+            allowed += value_bias(problem) * size + self._tails(weights, run)
+        return predicted, dot(rise, weights) + bent / _CURVE_SHARE, noise, allowed
 
-    def _rounding(self, size: float, length: float) -> float:
+    def _rounding(self, size: float, length: float, roundings: float = _ROUNDINGS) -> float:
         """For sums with terms of `size`, along a run of `length`."""
         problem = self.problem
         each = (problem.bound or underflow(problem)) + problem.atol * problem.outputs
-        return (_ROUNDINGS * problem.eps + problem.rtol) * size + each * length
+        return (roundings * problem.eps + problem.rtol) * size + each * length
 
     def _tails(self, weights: Array, run: Array) -> float:
         """As `large_terms` allows for one entry: a term in an exponential tail keeps the steep region's error."""

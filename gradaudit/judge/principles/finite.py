@@ -36,9 +36,17 @@ def not_finite(miss: Miss, rng: Random) -> Offers:
     if problem.find_witness():
         yield Unjudged(_is_beside_a_pole(miss, rng), Status.SENSITIVE)
         yield Unjudged(_is_spread_overflow(miss), Status.OVERFLOW)
-    if "nan-at-kink" in problem.allowed and (on_kinks := awkward(problem).found).any():
-        aside = problem.x + on_kinks * _lengths(problem, rng) * _distances(problem)[0]
-        yield Unjudged(np.isfinite(miss.precise(aside, miss.vector)), Status.NAN_AT_KINK)
+    if "nan-at-kink" in problem.allowed:
+        yield Unjudged(is_from_a_kink(miss), Status.NAN_AT_KINK)
+
+
+def is_from_a_kink(miss: Miss) -> Array:
+    """Whether each is finite once the inputs that sit on a kink have been moved off it."""
+    problem = miss.problem
+    shift = (
+        awkward(problem).found * _lengths(problem, problem.streams.named("off the kink")) * problem.eps ** _DIGITS[0]
+    )
+    return np.isfinite(miss.computed(problem.round_point(problem.x + shift), miss.vector)) & shift.any()
 
 
 def _distances(problem: Problem) -> Array:

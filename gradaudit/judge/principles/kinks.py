@@ -64,10 +64,12 @@ def _matters_in_a_tie(miss: Miss, rng: Random) -> bool:
     """The input has no effect alone, and with its equals it has, as in a mode."""
     problem, (direction, weights) = miss.problem, miss.line
     moving = direction.where.start + np.flatnonzero(direction.values)
-    if moving.size != 1 or not miss.is_awkward[0]:
-        return False
     tied = problem.x == problem.x[moving[0]]
-    return bool(tied.sum() > 1 and bend(problem, tied, rng, weights != 0))
+    if moving.size != 1 or not (others := np.flatnonzero(tied & awkward(problem).found)).size:
+        return False
+    # An equal input that has a kink all by itself is no partner of this one.
+    alone = np.arange(tied.size) == rng.choice(others)
+    return bool(bend(problem, tied, rng, weights != 0) and not bend(problem, alone, rng, weights != 0))
 
 
 def _has_stairs(miss: Miss, weights: Array) -> bool:

@@ -60,7 +60,8 @@ def _is_flat_by_rounding(miss: Miss) -> bool:
         return True
     # Float64 has to show the rise, or it would excuse any fault in a function whose values are tiny.
     step = min(step, 1)
-    return bool(abs(miss.weighted(oracle.rise(direction, step))) > _THAWED * error * step)
+    unseen = miss.weighted(oracle.rise(direction, step)) - 2 * step * miss.numerical[0]
+    return bool(abs(unseen) > _THAWED * error * step)
 
 
 def _is_blurred(miss: Miss, rng: Random) -> bool:

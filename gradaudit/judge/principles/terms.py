@@ -1,7 +1,6 @@
 """The terms are larger than the result, and leave their own rounding errors in it."""
 
 from collections.abc import Iterator
-from itertools import product
 
 import numpy as np
 
@@ -17,7 +16,7 @@ _BORROWED = 6  # in eps of an entry's size elsewhere: the error of a rounded int
 _VECTORS = 4  # after which an entry that has cancelled under each is rare
 _HALVINGS = 8  # from the flattest tail that float32 can hold to the steep region
 _POWER_HALVINGS = 2  # for an entry that does not grow exponentially
-_OFFSETS = (1, 4, 16, 64)  # times a typical input, to leave a zero of the gradient
+_OFFSETS = (1, 4, 16, 64)  # times a typical input, to leave a zero; the last reaches 1 at least
 _MOVED_SHARE, _MOVED_TO = 1 / 32, 0.75  # few inputs, which a short sum seldom has, and by enough for a long one to show
 
 
@@ -28,8 +27,9 @@ def large_terms(miss: Miss, rng: Random) -> Offers:
     zero, such as that of 1 - cos(x), the terms are as large as the entry is further out.
     """
     problem, is_value = miss.problem, miss.evidence.source == "values"
-    yield _drift(miss, rng)
-    if not (miss.scale or is_value):
+    if is_value:
+        yield _drift(miss, rng)
+    elif not miss.scale:
         # The whole gradient cancels, and rounded constants leave a residue that is the same at every point.
         inputs = problem.oracle.unit(problem.blocks[miss.evidence.block])
         yield problem.eps * miss.length * problem.size / max(inputs, problem.size)
@@ -52,10 +52,8 @@ def is_ignored(problem: Problem, block: int, witness: Array) -> bool:
 
 
 def _drift(miss: Miss, rng: Random) -> Array | float:
-    """All that a long sum may drift by, where there is nothing more precise to measure it against."""
+    """All that a value may drift by if it is a long sum, whose partial sums are its terms."""
     problem = miss.problem
-    if miss.evidence.source != "values":
-        return 0 if problem.find_witness() else sum_drift(problem.eps, int(np.count_nonzero(miss.vector))) * miss.scale
     drift = sum_drift(problem.eps, problem.x.size) * miss.scale
     if not (miss.error <= drift)[miss.is_open].any():
         return 0
@@ -97,10 +95,14 @@ def _parts(miss: Miss, rng: Random) -> Iterator[Array]:
 
 def _outwards(miss: Miss, rng: Random) -> Iterator[Array]:
     problem = miss.problem
-    for offset, keeps_signs in product(_OFFSETS, (True, False)) if miss.has_truth else ():
-        away = offset * problem.oracle.magnitudes * signed(rng, problem.x.size)
+    for offset in _OFFSETS if miss.has_truth else ():
+        away = offset * np.maximum(problem.oracle.magnitudes, 1 / _OFFSETS[-1]) * signed(rng, problem.x.size)
         # The signs keep a point in its domain, and two equal inputs equal.
-        yield _size_at(miss, miss.point(np.copysign(away, problem.x) if keeps_signs else away), miss.vector)[1]
+        size, borrowed = _size_at(miss, miss.point(np.copysign(away, problem.x)), miss.vector)
+        yield borrowed
+        # Other signs may lead into another branch, which says nothing for one that is wrong.
+        is_wrong = (size > borrowed) & (size > EXPONENTIAL * abs(miss.numerical))
+        yield _size_at(miss, miss.point(away), miss.vector)[1] * ~is_wrong
 
 
 def _size_at(miss: Miss, point: Array, vector: Array) -> tuple[Array, Array]:
