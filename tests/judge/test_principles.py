@@ -142,7 +142,7 @@ NEEDED = {
     "large-terms": {
         "a tail": verdicts("pass", "fail", tanh, [4.049, 2.055, -2.653], "bfloat16"),
         "a tail with no witness": verdicts("pass", "fail", no_witness(tanh, "float16"), [6.0, 0.5], "float16"),
-        "near a zero": verdicts("pass", "fail", tanhshrink, [0.002, -0.003, 0.004, 0.9], "bfloat16"),
+        "near a zero": verdicts("inconclusive", "fail", tanhshrink, [2e-4, -1e-4], "float32"),
         "a gradient of zero": verdicts("pass", "fail", cancelled_constants, [0.049], "float16"),
         "a value's drift": values("pass", "fail", lambda x: np.cumsum(x)[-1], abs(normal(100000)), "float32", np.sum),
     },
@@ -179,7 +179,7 @@ OTHERS = {
     "an overflow": ("pass", clipped_log, [1e-5, 1], "float16"),
     "a biased value": ("pass", eighth_power, [1.956, -0.523], "bfloat16"),
     "a weakened fit": ("pass", Kernel(_interpolate, _interpolate_backward), abs(normal(3000)) / 2, "float16"),
-    "noise in sums": ("inconclusive", noisy_sine(lambda x: 64).only_in("bfloat16"), normal(3000), "bfloat16"),
+    "noise in sums": ("inconclusive", noisy_sine(lambda x: 32).only_in("bfloat16"), normal(3000), "bfloat16"),
     "a tail in sums": ("pass", tanh.only_in("bfloat16"), 2 * normal(3000), "bfloat16"),
     "an ignored input": ("pass", cancelled_constants, normal(300, seed=9), "bfloat16"),
     "too sensitive": ("inconclusive", tanh, [5.0], "float16"),

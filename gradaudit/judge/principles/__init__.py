@@ -19,7 +19,7 @@ PRINCIPLES: list[Principle] = [
     shared_forward,
     blind_oracle,
 ]
-_BY_SAMPLING = (kernel_noise, ill_conditioned, large_terms)
+_BY_SAMPLING = ("kernel-noise", "ill-conditioned", "large-terms")
 
 
 def name_of(principle: Principle) -> str:
@@ -29,7 +29,12 @@ def name_of(principle: Principle) -> str:
 
 def principles_for(miss: Miss, is_repeat: bool) -> list[Principle]:
     """`is_repeat`: the entry is alone now, and was sampled with its row before."""
-    applying = [each for each in PRINCIPLES if (each is not_finite) != miss.is_finite]
-    if miss.evidence.source == "values":
-        applying = [each for each in applying if each in _BY_SAMPLING]
-    return [each for each in applying if not (is_repeat and each in _BY_SAMPLING)]
+
+    def applies(name: str) -> bool:
+        if not miss.is_finite:
+            return name == "not-finite" and miss.evidence.source != "values"
+        if name in _BY_SAMPLING:
+            return not is_repeat
+        return name != "not-finite" and miss.evidence.source != "values"
+
+    return [principle for principle in PRINCIPLES if applies(name_of(principle))]
