@@ -1,5 +1,6 @@
 import pytest
 
+from gradaudit.model.causes import Cause
 from gradaudit.model.result import Result
 from gradaudit.sweep import gate
 
@@ -24,6 +25,6 @@ def test_exit_codes(verdicts, strict, code):
 
 
 def test_a_lack_of_memory_is_not_called_a_broken_op():
-    starved = Result(op="big", verdict="error", reason="memory ran out when 1 EiB more was needed")
+    starved = Result.of(Cause.OUT_OF_MEMORY, op="big")
     assert gate.decide([starved]) == (2, "memory ran out for 'big'")
     assert "'typo' is broken" in gate.decide([starved, Result(op="typo", verdict="error", reason="NameError")])[1]

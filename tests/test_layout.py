@@ -34,3 +34,13 @@ def test_the_tests_of_the_judge_need_no_framework():
     )
     done = subprocess.run([sys.executable, "-c", code], cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout
+
+
+def test_one_module_sets_verdicts():
+    def sets_one(node):
+        if isinstance(node, ast.Call):
+            return getattr(node.func, "id", "") in ("Result", "Gradient")
+        return isinstance(node, ast.Attribute) and node.attr == "verdict" and isinstance(node.ctx, ast.Store)
+
+    trees = {path.name: ast.parse(path.read_text(encoding="utf-8")) for path in PACKAGE.rglob("*.py")}
+    assert {name for name, tree in trees.items() if any(map(sets_one, ast.walk(tree)))} == {"result.py", "causes.py"}

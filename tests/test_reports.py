@@ -176,3 +176,14 @@ def test_a_closed_pipe_or_a_full_disk_is_no_finding(cli, form):
     assert [ending(clean, pipe), ending(failed, pipe)] == [("", 0), ("", 1)]
     with open("/dev/full", "w") as full:
         assert ending(clean, full) == ("error: cannot write to stdout: No space left on device\n", 2)
+
+
+def test_a_stored_result_with_no_cause_keeps_its_meaning(tmp_path):
+    results = [
+        Result(op="big", verdict="error", reason="memory ran out when 1 EiB more was needed"),
+        Result(op="raises", verdict="fail", reason="already at first order, the backward pass raised KeyError"),
+        Result(op="fine", verdict="pass"),
+    ]
+    path = tmp_path / "r.json"
+    path.write_text(stored.render(Run({}, {}, results)).replace('"cause": null, ', ""))
+    assert [each.cause for each in stored.read(path).results] == ["out-of-memory", "backward-raised", None]

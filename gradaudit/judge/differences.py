@@ -206,14 +206,17 @@ class Differences:
 
     def sides(self, index: int) -> Estimate:
         """For each output, the middle of its slopes on the two sides of one input, and how far they reach from it."""
-        size, axis = abs(self.x[index]) or np.inf, Direction.axis(index)
-        steps = _descending(self.central_step * _power_of_two(min(self.magnitudes[index], size)), WINDOW)
+        axis, unit = Direction.axis(index), _power_of_two(min(self.magnitudes[index], abs(self.x[index]) or np.inf))
+        # The last step is far shorter, since stairs look like a slope from afar.
+        steps = unit * np.vstack([_descending(self.central_step, WINDOW), _power_of_two(self.eps**_FINEST_DIGITS)])
         ends = []
         for side in (1, -1):
             chords = (np.array(list(self.along(axis, side * steps[:, 0]))) - self.y) / (side * steps)
-            rounding = self.eps * (self.sizes(self.y) + abs(chords[-1] * self.x[index])) / steps[-1]
-            bar = abs(np.diff(chords, axis=0)).sum(0) + ladder.MARGIN * rounding
-            ends += [chords[-1] - bar, chords[-1] + bar]
+            slope = chords[WINDOW - 1]
+            rounding = ladder.MARGIN * self.eps * (self.sizes(self.y) + abs(slope * self.x[index])) / steps
+            bar = abs(np.diff(chords[:WINDOW], axis=0)).sum(0) + rounding[WINDOW - 1]
+            bar += np.maximum(abs(chords[-1] - slope) - rounding[-1], 0)
+            ends += [slope - bar, slope + bar]
         return Estimate(np.mean(ends, 0), np.fmin(np.ptp(ends, axis=0) / 2, np.inf))
 
     def _summed_up(self, direction: Direction, steps: Array, reach: float) -> Estimate:

@@ -112,6 +112,8 @@ def _by_own_size(
     problem: Problem, evidence: Evidence, span: slice, lengths: Array, unseen: Array, residue: Array
 ) -> Array:
     own = np.where(is_compared(evidence.status[:, span]), abs(evidence.numerical[:, span]), 0)
+    if evidence.source == "sides":  # the size is that of the steeper side
+        own = own + np.nan_to_num(MARGIN * evidence.bar[:, span], posinf=0)
     # Terms that cancel in one entry seldom do so in its whole row of a Jacobian, or under another dense vector.
     size = largest(own, 1) if evidence.is_jacobian else largest(own / lengths, 0) * lengths
     # Float32's rounding of a term near 1 does no harm. Half precision is spared it only for an entry near 0.

@@ -1,5 +1,6 @@
 from dataclasses import dataclass
 
+import numpy as np
 import pytest
 
 from gradaudit import check
@@ -41,3 +42,14 @@ def test_a_key_passes_through():
 def test_forward_mode_on_a_custom_vjp_is_unsupported():
     fn = Jax().with_backward(jnp.sin, lambda x, dy: dy * jnp.cos(x))
     assert check(fn, X, mode="forward").verdict == "unsupported"
+
+
+@pytest.mark.parametrize(("kind", "mode"), [("vjp", "reverse"), ("jvp", "reverse"), ("jvp", "forward")])
+@pytest.mark.parametrize(("offset", "cause"), [(0, "verified"), (0.01, "wrong-value"), (np.nan, "wrong-value")])
+def test_a_custom_rule_must_return_its_functions_value(kind, mode, offset, cause):
+    sine = getattr(jax, f"custom_{kind}")(lambda x: jax.numpy.sin(x))
+    if kind == "vjp":
+        sine.defvjp(lambda x: (jax.numpy.sin(x) + offset, x), lambda x, dy: (dy * jax.numpy.cos(x),))
+    else:
+        sine.defjvp(lambda x, dx: (jax.numpy.sin(*x) + offset, dx[0] * jax.numpy.cos(*x)))
+    assert check(sine, np.array([0.3, -1.2], "float32"), mode=mode, backend="jax").cause == cause

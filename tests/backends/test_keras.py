@@ -122,3 +122,16 @@ def test_weights_that_a_custom_gradient_reads_itself_are_audited(kind, dtype, ex
     assert all(np.array_equal(a, b.numpy()) for a, b in zip(before, good.variables, strict=True))
     found = check(bad, x, dtype=dtype, execution=execution).gradients
     assert [name.rpartition("/")[2] for name in found if found[name].verdict == "fail"] == ["gain"]
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (2, "fail")])
+def test_a_weight_may_be_used_under_recompute_grad_and_beside_it(factor, verdict):
+    class Shared(keras.layers.Layer):
+        def build(self, shape):
+            self.w = self.add_weight(shape=(3,), initializer="ones", name="w")
+
+        def call(self, x):
+            beside = tapped(tf.sin, times(factor))(tf.convert_to_tensor(self.w))
+            return tf.recompute_grad(lambda x: x * self.w)(x) + beside
+
+    assert check(Shared(), normal(2, 3), dtype="float32").gradients["w"].verdict == verdict

@@ -46,7 +46,7 @@ def test_a_gradient_may_be_a_numpy_array():
 def test_empty_tensors():
     assert check(tf.sin, np.zeros((0, 3))).verdict == "inconclusive"
     assert check(lambda x, e: tf.concat([x, e], 0), X, np.zeros((0, 2))).verdict == "pass"
-    assert check(lambda x: x[:0], X).verdict == "pass"
+    assert check(lambda x: x[:0], X).cause == "nothing-judged"
     assert check(with_backward(lambda x: x[:0], lambda x, dy: tf.ones_like(x)), X).verdict == "fail"
     assert check(with_backward(tf.identity, lambda x, dy: tf.zeros([0], x.dtype)), np.zeros((0, 3))).verdict == "fail"
 

@@ -119,8 +119,8 @@ def test_a_real_cotangent_is_judged_beside_the_random_ones(rows):
         gradients[0] = dy.clamp(-10, 10) * x.cos()
 
     x = torch.tensor(normal(rows, 5))
-    assert check(fused(torch.sin, clipped), x).verdict == "pass"
-    assert check(fused(torch.sin, clipped), x, cotangent=1000 * x).verdict == "fail"
+    assert check(fused(torch.sin, clipped), x).cause == "wrong-in-training"
+    assert check(fused(torch.sin, clipped), x, cotangent=1000 * x).cause == "wrong-gradient"
     for cotangent in (1000 * x, 1e-6 * x.numpy(), 0 * x):
         assert check(fused(torch.sin), x, cotangent=cotangent, dtype="float16").verdict == "pass"
     with pytest.raises(ValueError, match=rf"shapes \[\[5\]\], and the differentiated outputs have \[\[{rows}, 5\]\]"):
@@ -189,21 +189,25 @@ def test_a_small_error_in_a_formula_is_held_against_its_owner(rows, mode):
     assert theirs.gradients["x"].baseline_error > 4 * theirs.gradients["x"].relative_error
 
 
-def test_lost_digits_are_a_warning():
-    result = check(torch.sigmoid, torch.tensor([6.5, 7.0]), dtype="bfloat16")
-    assert result.verdict != "fail"
-    assert warned(result) == ["lost-digits"]
-    assert not check(torch.sigmoid, torch.tensor([6.5, 0.3]), dtype="bfloat16").warnings
+def test_lost_digits_are_inconclusive_unless_they_are_allowed():
+    def confident(x):
+        return -x.log_softmax(0)[0]
+
+    x = torch.tensor([7.4, 0.0])
+    assert check(confident, x, dtype="float16").cause == "lost-digits"
+    allowed = check(confident, x, dtype="float16", allow="lost-digits")
+    assert (allowed.verdict, warned(allowed)) == ("pass", ["lost-digits"])
+    assert check(torch.sigmoid, torch.tensor([6.5, 0.3]), dtype="bfloat16").verdict == "pass"
 
 
 @pytest.mark.parametrize("rows", [3, 200])
-def test_nan_at_a_kink_is_a_warning_and_an_infinite_slope_is_not(rows):
+def test_nan_at_a_kink_fails_and_an_infinite_slope_does_not(rows):
     x = torch.tensor(normal(rows, 5))
     x[1] = 0
-    with pytest.warns(UserWarning, match="nan-at-kink"):
+    with pytest.raises(AssertionError, match="nan-at-kink"):
         assert_gradients(lambda x: x.square().sum(-1).sqrt(), x)
-    assert not check(lambda x: x.norm(dim=-1), x).warnings
-    assert not check(lambda x: x.abs().sqrt(), x).warnings
+    assert_gradients(lambda x: x.square().sum(-1).sqrt(), x, allow="nan-at-kink")
+    assert check(lambda x: x.norm(dim=-1), x).verdict == check(lambda x: x.abs().sqrt(), x).verdict == "pass"
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16"])

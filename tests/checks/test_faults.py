@@ -16,7 +16,8 @@ from tests.helpers import REAL_DTYPES, ROOT, SMALLEST_FAULT, normal, tapped, tim
 def test_the_smallest_fault_is_caught_and_the_true_gradient_passes(dtype, shape, method, everywhere):
     x = normal(*shape)
     good = check(tf.tanh, x, dtype=dtype)
-    assert (good.verdict, good.method, good.judged) == ("pass", method, good.entries)
+    assert (good.verdict, good.method) == ("pass", method)
+    assert good.judged + good.gradients["x"].counts.get("faint", 0) == good.entries < 1.01 * good.judged
     assert good.max_error <= good.tolerance
     bad = check(tapped(tf.tanh, times(1 + SMALLEST_FAULT[dtype]), None if everywhere else dtype), x, dtype=dtype)
     assert (bad.verdict, bad.worst.input) == ("fail", "x")

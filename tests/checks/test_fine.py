@@ -170,3 +170,49 @@ def test_a_reference_in_numpy_judges_a_large_half_precision_kernel():
 def test_a_huge_output_hides_no_fault_in_another_input():
     wrong = fused(torch.sin, scaling(2))
     assert run(lambda x, y: (x.exp(), wrong(y)), [np.array([100.0]), normal(3)], "float64").verdict == "fail"
+
+
+REGIONS = {
+    "the last row lost": lambda gradients, *_: gradients[0][-1].zero_(),
+    "the last column negated": lambda gradients, *_: gradients[0][:, -1].neg_(),
+    "the first column halved": lambda gradients, *_: gradients[0][:, 0].mul_(0.5),
+    "a tenth too large": scaling(1.1),
+}
+
+
+@pytest.mark.parametrize("shape", [(5, 12), (131, 67)])
+@pytest.mark.parametrize("function", [F.gelu, torch.exp, lambda x: F.layer_norm(x, x.shape[-1:])])
+def test_a_wrong_row_column_or_factor_fails_in_bfloat16_alone(function, shape):
+    faults = {"none": None, **REGIONS}
+    found = {
+        name: run(half_only(fused(function, f)), [normal(*shape)], "bfloat16").verdict for name, f in faults.items()
+    }
+    assert found == {"none": "pass"} | dict.fromkeys(REGIONS, "fail")
+
+
+def test_such_a_failure_names_the_column():
+    kernel = half_only(fused(torch.sin, REGIONS["the last column negated"]))
+    assert "in sums over index 128 of axis 1" in run(kernel, [normal(257, 129)], "bfloat16").reason
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("cell", [None, torch.nn.GRUCell, torch.nn.LSTMCell], ids=["glu", "gru", "lstm"])
+def test_a_gate_that_rounds_to_1_raises_no_alarm_and_hides_no_fault(cell, seed):
+    torch.manual_seed(seed)
+    gated, x = cell(6, 4) if cell else F.glu, [9 * normal(3, 6, seed=seed)]
+    tap = fused(torch.clone, scaling(1.25))
+    assert run(gated, x, "bfloat16").verdict == "pass"
+    assert run(lambda x: gated(tap(x)), x, "bfloat16").verdict == "fail"
+
+
+@pytest.mark.parametrize(("length", "size"), [(37, 91), (200, 177), (3000, 4111)])
+def test_interpolation_weights_that_float32_rounds_raise_no_alarm_and_hide_no_fault(length, size):
+    def resized(x):
+        return F.interpolate(x, size=size, mode="linear")
+
+    x, tap = (
+        [normal(1, 1, length)],
+        fused(torch.clone, lambda gradients, *_: gradients[0][..., 20].mul_(1.1), "float32"),
+    )
+    assert run(resized, x, "float32").verdict == "pass"
+    assert run(lambda x: resized(tap(x)), x, "float32").verdict == "fail"

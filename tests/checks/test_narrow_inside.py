@@ -40,11 +40,15 @@ def test_one_noisy_entry_does_not_hide_the_others_of_its_input(seed):
 
 @pytest.mark.parametrize("inside", ["float16", "bfloat16"])
 def test_a_kink_is_still_seen_through_half_precision_noise(inside):
-    def with_identity(x):  # whose gradient at 0 comes out as 0 by relu's convention
+    def both_sides(x):
+        return tf.concat([tf.nn.relu(x), tf.nn.relu(-x)], 0)
+
+    def with_identity(x):  # which is smooth, and whose gradient at 0 comes out as 0
         return tf.concat([tf.nn.relu(x), tf.nn.relu(x) - tf.nn.relu(-x)], 0)
 
     x = np.array([0.0, 1.5, -0.7, 0.0, 0.6])
-    assert check(computing_in(inside, with_identity), x, dtype="float32").verdict == "pass"
+    assert check(computing_in(inside, both_sides), x, dtype="float32").verdict == "pass"
+    assert check(computing_in(inside, with_identity), x, dtype="float32").verdict == "fail"
 
 
 def test_a_zero_gradient_does_not_pass_where_the_true_one_is_too_small_to_see():

@@ -21,7 +21,7 @@ SMOOTH = {
     "once differentiable": (tf.nn.elu, [0.0]),
 }
 HALF, WIDE = REAL_DTYPES[:2], REAL_DTYPES[2:]
-# Each with the dtypes in which it passes. In the others there is nothing to judge.
+# Each with the dtypes in which it passes. In the others there is nothing to judge, or no digit is left.
 AWKWARD = {
     "a kink": (tf.abs, [0.0], []),
     "a small kink": (lambda x: tf.nn.leaky_relu(x, 0.9375), [0.0, 0.0], []),
@@ -33,9 +33,9 @@ AWKWARD = {
     "the tip of a cone": (tf.norm, [0.0, 0.0], []),
     "a singular product": (lambda x: tf.sqrt(x[0] * x[1]), [0.0, 2.0], []),
     "saturation": (tf.tanh, [4.0], WIDE),
-    "deep saturation": (tf.sigmoid, [15.0], ["float16", "float64"]),
-    "a saturated softmax": (tf.nn.softmax, [9.0, 0.0], REAL_DTYPES),
-    "a confident cross-entropy": (lambda x: -tf.nn.log_softmax(x)[0], [7.4, 0.0], REAL_DTYPES),
+    "deep saturation": (tf.sigmoid, [15.0], ["float16", *WIDE]),
+    "a saturated softmax": (tf.nn.softmax, [9.0, 0.0], WIDE),
+    "a confident cross-entropy": (lambda x: -tf.nn.log_softmax(x)[0], [7.4, 0.0], WIDE),
     "overflow": (tf.exp, [12.0, 100.0], ["bfloat16", *WIDE]),
     "underflow": (tf.exp, [-20.0], REAL_DTYPES),
     "a kink within rounding distance": (lambda x: tf.nn.relu(x[0] * x[1] - x[2]), [1.1, 1.3, 1.43], HALF),
@@ -104,7 +104,7 @@ def test_a_point_with_no_derivative_is_not_a_pass():
 
 def test_judged_entries_are_counted():
     result = check(tf.nn.relu, np.array([0.0, 1.0, -1.0]))
-    assert (result.verdict, result.judged, result.entries) == ("pass", 6, 9)
+    assert (result.verdict, result.judged, result.entries) == ("pass", 8, 9)
 
 
 def test_a_quantiser_is_inconclusive_until_its_rule_is_declared():

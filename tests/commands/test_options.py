@@ -120,7 +120,7 @@ def test_every_report_shows_warnings_and_gradients(cli):
         """
         import torch, gradaudit, kernels
 
-        @gradaudit.op(lambda x: x.square().sum(-1).sqrt())
+        @gradaudit.op(lambda x: x.square().sum(-1).sqrt(), allow="nan-at-kink")
         def norm(draw):
             return gradaudit.Args(draw.given("x", [[0.0, 0.0], [1.0, 2.0]]))
 

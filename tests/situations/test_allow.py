@@ -12,7 +12,7 @@ from gradaudit.model import names
 from gradaudit.testing import assert_gradients, parametrize
 from tests.helpers import ROOT
 from tests.situations.findings import QUIET, findings
-from tests.situations.test_torch import interleaved, overwrites_input, upstream_scale
+from tests.situations.test_torch import autocast, interleaved, overwrites_input
 
 KERNELS = """
     import torch, gradaudit
@@ -62,10 +62,10 @@ def test_only_what_is_named_and_found_is_accepted():
 
 
 def test_an_accepted_warning_is_not_issued_in_a_test():
-    with pytest.warns(UserWarning, match="upstream-scale"):
-        assert_gradients(*upstream_scale(faulty=True))
+    with pytest.warns(UserWarning, match="autocast"):
+        assert_gradients(*autocast(faulty=True))
     with warnings.catch_warnings(action="error"):
-        assert assert_gradients(*upstream_scale(faulty=True), allow="upstream-scale").warnings[0].accepted
+        assert assert_gradients(*autocast(faulty=True), allow="autocast").warnings[0].accepted
 
 
 def test_an_unknown_name_gives_the_nearest(cli):

@@ -87,6 +87,6 @@ FAILURES = [overwrites_upstream, overwrites_input, interleaved, frozen_input, un
 @pytest.mark.parametrize("op", [*FAILURES, second_backward, checkpoint, upstream_scale])
 def test_a_fault_is_named_and_its_twin_is_quiet(op):
     name = op.__name__.replace("_", "-")
-    assert findings(*op(faulty=True)) == ("fail" if op in FAILURES else "pass", [name])
+    assert findings(*op(faulty=True)) == ("fail" if op in (*FAILURES, upstream_scale) else "pass", [name])
     assert findings(*op(faulty=False)) == QUIET
     assert np.array_equal(X, normal(4, 3).astype("float32"))

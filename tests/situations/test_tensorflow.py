@@ -102,7 +102,7 @@ FAILURES = [overwrites_upstream, overwrites_input, interleaved, second_backward,
 @pytest.mark.parametrize("op", [*FAILURES, checkpoint, sparse_upstream, upstream_scale])
 def test_a_fault_is_named_and_its_twin_is_quiet(op):
     name = op.__name__.replace("_", "-")
-    assert findings(*op(faulty=True)) == ("pass" if op is upstream_scale else "fail", [name])
+    assert findings(*op(faulty=True)) == ("fail", [name])
     assert findings(*op(faulty=False)) == QUIET
     assert np.array_equal(X, normal(4, 3).astype("float32"))
 

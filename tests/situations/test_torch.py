@@ -158,7 +158,7 @@ FAILURES = [
 @pytest.mark.parametrize("op", [*FAILURES, autocast, upstream_scale])
 def test_a_fault_is_named_and_its_twin_is_quiet(op):
     name = op.__name__.replace("_", "-")
-    assert findings(*op(faulty=True)) == ("fail" if op in FAILURES else "pass", [name])
+    assert findings(*op(faulty=True)) == ("pass" if op is autocast else "fail", [name])
     assert findings(*op(faulty=False)) == QUIET
 
 
@@ -269,3 +269,21 @@ def test_the_callers_tensors_gradients_and_switches_are_left_as_they_were():
     before = state()
     assert findings(lambda x: layer(kernel(x)) * stray, x) == ("fail", ["overwrites-input"])
     assert state() == before
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (2, "fail")])
+def test_an_op_may_add_a_weights_gradient_to_grad_itself(factor, verdict):
+    class Linear(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, w):
+            ctx.save_for_backward(x, w)
+            return x @ w.T
+
+        @staticmethod
+        def backward(ctx, dy):
+            x, w = ctx.saved_tensors
+            w.grad = factor * dy.T @ x + (0 if w.grad is None else w.grad)
+            return dy @ w, None
+
+    found, names = findings(Linear.apply, torch.tensor(normal(5, 3)), torch.tensor(normal(4, 3, seed=1)))
+    assert (found, "checkpoint" in names) == (verdict, verdict == "pass")

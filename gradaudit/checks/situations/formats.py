@@ -15,6 +15,7 @@ from gradaudit.model.errors import is_by_hand
 
 # As powers of two: a loss scaler's first factor, and a mean over as many tokens as a large batch has.
 _LARGER, _SMALLER = 16, -24
+_ODD = 0.987654321  # a factor after which no input is a float16 number
 _HEADROOM = 16  # below the dtype's largest number, for the terms inside a backward pass
 
 
@@ -39,14 +40,18 @@ def upstream_scale(stage: Stage) -> Findings:
     larger = min(_LARGER, math.floor(math.log2(limits.huge / _HEADROOM / max(size, 1))))
     if larger > 0:
         yield _scaled(stage, f"with an upstream gradient 2^{larger} times larger, and scaled back", 2.0**larger)
-    factor = 2.0**_SMALLER
-    if min(size, 1) * factor * limits.eps > _narrowest(stage).tiny:
-        yield _scaled(stage, f"with an upstream gradient 2^{-_SMALLER} times smaller, and scaled back", factor)
+    if min(size, 1) * 2.0**_SMALLER * limits.eps > limits.tiny:
+        found = _scaled(stage, f"with an upstream gradient 2^{-_SMALLER} times smaller, and scaled back", 2.0**_SMALLER)
+        yield None if found and _is_in_float16(stage) else found
 
 
-def _narrowest(stage: Stage) -> dtypes.Limits:
-    """Of the dtype with the least range that the op is known to compute in."""
-    return dtypes.limits("float16") if stage.problem.inside == "float16" else stage.subject.limits
+def _is_in_float16(stage: Stage) -> bool:
+    """By its dtype, or inside: then its values are float16 numbers even where it is given wider ones."""
+    problem = stage.problem
+    if problem.huge <= dtypes.limits("float16").huge or problem.inside == "float16":
+        return True
+    y = problem.oracle.function(_ODD * problem.x)
+    return not problem.oracle.is_half and np.array_equal(y, y.astype(np.float16), equal_nan=True)
 
 
 def sparse_upstream(stage: Stage) -> Findings:
@@ -79,12 +84,12 @@ def _scaled(stage: Stage, how: str, factor: float) -> Finding | None:
     got = stage.attempt(how, stage.step(upstream=lambda vector: stage.upstream(factor * vector)))
     if isinstance(got, Finding):
         return got
-    if _narrowest(stage).huge <= dtypes.limits("float16").huge:
-        # A loss scaler expects overflows, and skips that step. It is there to save what the plain gradient loses.
-        if (np.isfinite(want.here) & ~np.isfinite(got.here)).any():
-            return None
-        if (witness := problem.find_witness()) and stage.difference(how, _back(got, factor)):
-            want = Side(witness.product, witness.product(stage.x, stage.vector))
+    if (np.isfinite(want.here) & ~np.isfinite(got.here)).any() and _is_in_float16(stage):
+        return None  # a loss scaler expects overflows, and skips that step
+    if problem.huge <= dtypes.limits("float16").huge and (witness := problem.find_witness()):
+        # The scale is there to save what the plain gradient loses, so that is no truth here.
+        want = Side(witness.product, witness.product(stage.x, stage.vector))
+        problem = replace(problem, tiny=problem.tiny / factor)
     return stage.difference(how, _back(got, factor), want, problem=replace(problem, tiny=problem.tiny / min(factor, 1)))
 
 

@@ -249,7 +249,7 @@ class _Probe:
 
     def _is_noise(self, found: Projection) -> bool:
         """Looks at the entry that has most to do with a miss. It fails, or leaves the sum, or is right."""
-        row = int(found.missed.argmax())
+        row = int(np.nan_to_num(abs(found.gap) / found.allowed, nan=np.inf).argmax())
         entry, gap = found.culprit(row), abs(found.gap[row])
         self._look_at([entry], row, found)
         look = self.rulings[-1]

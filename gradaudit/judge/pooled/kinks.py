@@ -21,7 +21,7 @@ from gradaudit.judge.status import Status, filled, leave_out
 from gradaudit.judge.streams import Random
 from gradaudit.judge.tolerance import ROUNDINGS, largest, norm, underflow
 
-_LOOKS, _LOOKS_IF_LARGE = 16, 4  # at the inputs of a probe, for six calls each
+_LOOKS, _LOOKS_IF_LARGE = 16, 4  # at the inputs of a probe, for eight calls each
 _LEVELS = 8  # that are tried alone, if moving all at once crosses a kink in every output
 _GROSS = 1 / 8  # of the largest entry of a tie; a wrong convention adds or loses a whole share
 

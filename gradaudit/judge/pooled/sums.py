@@ -90,8 +90,8 @@ class _Sums:
         measured = np.array([dot(rises, row) for row in self._weights(self.rng)])
         del rises
         predicted, size = self._predicted(problem.x, self._weights(copy.deepcopy(start)), runs, 2)
-        if not (predicted.any() or problem.oracle.is_narrow):
-            return None  # long steps would take a quantiser's stairs for a slope, and fine ones have had their say
+        if self._may_be_stairs(size):
+            return None
         if not (allowed := _NOISES * _rms(noises)) < _rms(measured):
             return None  # the step was chosen by luck, as across the periods of a wave
         allowed += self._rounding(size, _rms(np.array([norm(run) for run in runs])))
@@ -140,6 +140,8 @@ class _Sums:
             return None
         weights = problem.round_vector(far / largest(far)) if problem.reverse else far / largest(far)
         ((predicted,),), size = self._predicted(problem.x, iter([weights]), run[None], 1)
+        if self._may_be_stairs(size):
+            return None
         # A curve bends the long chord four times as much as the short one, and a kink twice as much.
         bent, y = dot(rise - far, weights), np.where(problem.alive, problem.oracle.y, 0)
         noise = max(norm(weights * (rise - far)), problem.oracle.eps * norm(weights * y) / 2)
@@ -149,6 +151,10 @@ class _Sums:
             noise = math.hypot(noise, nearby - predicted)
             allowed += value_bias(problem) * size + self._tails(weights, run)
         return predicted, dot(rise, weights) + bent / _CURVE_SHARE, noise, allowed
+
+    def _may_be_stairs(self, size: float) -> bool:
+        """Long steps take a quantiser's stairs for a slope. With a gradient of zeros, fine steps have the last word."""
+        return not (size or self.problem.oracle.is_narrow)
 
     def _rounding(self, size: float, length: float, roundings: float = _ROUNDINGS) -> float:
         """For sums with terms of `size`, along a run of `length`."""

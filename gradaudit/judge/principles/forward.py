@@ -8,17 +8,23 @@ from gradaudit.judge.streams import Random
 from gradaudit.judge.tolerance import SLACK
 
 _STEPS = 4.0 ** np.arange(-2, 6)  # times the input, up to where a linear op's small weights outgrow its other terms
+_ALIKE = 4  # times the median error
 _CLOSE = 1 / 4  # of the error
 _ABSENT = 1 / 64  # of the error: values that follow the oracle this closely do not have it
 
 
 def shared_forward(miss: Miss, rng: Random) -> Offers:
     """Long steps show the entries' errors in the value too, as they do a rounded interpolation weight."""
-    problem, error = miss.problem, (miss.theoretical - miss.numerical) * miss.is_open
-    # A fault in the backward pass could hide among many shared errors only if it were no larger than they are.
-    error *= abs(error) <= _CLOSE * abs(error).sum() + abs(error).min(where=error != 0, initial=np.inf)
-    if miss.moves_inputs and problem.eps > problem.oracle.eps and error.any() and _is_shared(miss, error):
-        yield SLACK * abs(error)
+    if not miss.moves_inputs or miss.problem.eps <= miss.problem.oracle.eps:
+        return
+    waiting = miss.is_open.copy()
+    while waiting.any():
+        # Errors of about one size are tested together, so that a larger one cannot hide among them.
+        alike = waiting & (miss.error <= _ALIKE * np.median(miss.error[waiting]))
+        if not _is_shared(miss, (miss.theoretical - miss.numerical) * alike):
+            return
+        yield SLACK * miss.error * alike
+        waiting &= ~alike
 
 
 def _is_shared(miss: Miss, errors: Array) -> bool:
