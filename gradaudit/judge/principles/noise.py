@@ -1,7 +1,6 @@
 """The kernel's own noise. Rounding errors change from point to point, and a fault stays."""
 
 from collections.abc import Iterator
-from functools import cache
 
 import numpy as np
 
@@ -28,9 +27,9 @@ def kernel_noise(miss: Miss, rng: Random) -> Offers:
     if not miss.has_truth:
         return
     here, is_small = miss.theoretical - miss.numerical, miss.error <= miss.ceiling
-    cap, amplified = _cap(miss), cache(lambda: _amplified_cap(miss, rng))
-    if not (miss.error <= np.maximum(cap, miss.ceiling)).any():
-        cap = np.maximum(cap, amplified())
+    cap = _cap(miss)
+    if (miss.error > np.maximum(cap, miss.ceiling)).any():
+        cap = np.maximum(cap, _amplified_cap(miss, rng))
     errors, shares = Range(), Range()
     for pair, shift in enumerate(_shifts(miss, rng)):
         may_be_noise = (miss.error <= cap) & ~is_small if pair >= _LOOSE_PAIRS else is_small | (miss.error <= cap)
@@ -49,11 +48,6 @@ def kernel_noise(miss: Miss, rng: Random) -> Offers:
         by_share = np.where(miss.error < _GROSS * size, shares.width_with(here / miss.numerical) * size, np.inf)
         varies = 2 * np.minimum(errors.width_with(here), by_share)
         small = np.minimum(_WIDTHS_IF_SMALL * np.fmax(errors.width, abs(error)), miss.ceiling)
-        if (
-            pair == _LOOSE_PAIRS - 1
-            and (miss.is_open & (miss.error > cap) & (miss.error <= _WIDTHS * errors.width)).any()
-        ):
-            cap = np.maximum(cap, amplified())
         yield np.minimum(varies, np.fmax(small, np.minimum(_WIDTHS * errors.width, cap)))
 
 
@@ -99,7 +93,7 @@ def _amplified_cap(miss: Miss, rng: Random) -> Array | float:
         shift, wobble = problem.shake(FAR * witness.eps**0.5, rng), problem.wobble(miss.vector, FAR, rng)
         ahead, behind = (miss.precise(miss.point(shift, s), moved(miss.vector, wobble, s)) for s in (1, -_BEHIND))
         seen.add((_BEHIND * ahead + behind) / (1 + _BEHIND))
-    return np.minimum(ROUNDINGS * seen.width * problem.eps / witness.eps, most)
+    return np.minimum(_CAP_ROUNDINGS * seen.width * problem.eps / witness.eps, most)
 
 
 def _term_size(miss: Miss) -> Array:
