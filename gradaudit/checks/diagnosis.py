@@ -6,14 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradaudit.checks import gradients, maps
+from gradaudit.checks import gradients, maps, patterns
 from gradaudit.checks.judgement import Judgement
+from gradaudit.checks.patterns import Comparison
 from gradaudit.checks.subject.layout import Slot
 from gradaudit.checks.wording import detached_output, entry_at, fault_text, is_missing
-from gradaudit.judge import accuracy, patterns
+from gradaudit.judge import accuracy
 from gradaudit.judge.evidence import Pooled, Ruling, Sample, Spot, errors
 from gradaudit.judge.ladder import Estimate
-from gradaudit.judge.patterns import Comparison
 from gradaudit.judge.rule import glance
 from gradaudit.judge.screen import screened
 from gradaudit.model.causes import Cause

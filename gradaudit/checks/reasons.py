@@ -1,5 +1,6 @@
 """How a verdict came about, as labelled sentences for `replay -v`."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -54,6 +55,8 @@ def _deciders(rulings: Iterable[Ruling]) -> Iterator[Line]:
 
 def _of_failure(judgement: Judgement, spot: Spot) -> str:
     name = spot.ruling.deciders[spot.ruling.decider[spot.at]]
+    if not math.isfinite(spot.error):
+        return "it is not finite, and no infinite slope, overflow or output that is not finite leads to it"
     if spot.error <= tolerance.by_largest(judgement.problem, spot.evidence)[spot.at]:
         return "it is small beside the largest entry, but large beside its own size, and stays so at other points"
     if judgement.problem.bound is not None:

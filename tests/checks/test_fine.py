@@ -190,6 +190,13 @@ def test_a_wrong_row_column_or_factor_fails_in_bfloat16_alone(function, shape):
     assert found == {"none": "pass"} | dict.fromkeys(REGIONS, "fail")
 
 
+def test_a_lost_row_fails_where_its_inputs_cancel_under_one_sign():
+    kernel = half_only(fused(lambda x: (x * x).mean(-1), lambda gradients, *_: gradients[0][-1].zero_()))
+    x = normal(128, 96)
+    x[-1, 48:] = -x[-1, :48]
+    assert run(kernel, [x], "bfloat16").verdict == "fail"
+
+
 def test_such_a_failure_names_the_column():
     kernel = half_only(fused(torch.sin, REGIONS["the last column negated"]))
     assert "in sums over index 128 of axis 1" in run(kernel, [normal(257, 129)], "bfloat16").reason

@@ -54,6 +54,13 @@ def test_one_wrong_kink_among_many_is_found():
 
 
 @SIZES
+def test_a_huge_output_hides_no_wrong_tie(rows):
+    x = normal(rows, 4)
+    x[0, 0], x[1] = 3e7, [2.5, 2.5, -1, 2.5]
+    assert judge(pooling(lambda wins: wins), x).result.cause == "slope-at-kink"
+
+
+@SIZES
 def test_many_units_at_zero_may_add_up_to_any_slope(rows):
     first, second = normal(4, 6, seed=1), normal(6, 3, seed=2)
     network = Kernel(

@@ -84,11 +84,8 @@ class _Probe:
     def account(self, vouched: together.Vouched | None) -> Account:
         problem = self.problem
         # While no ruling takes up memory.
-        early = (
-            self._projection(self._steps(self.finite))
-            if problem.is_large and not vouched and self.finite.any()
-            else None
-        )
+        is_early = problem.is_large and not vouched and self.finite.any()
+        early = self._projection(self.finite) if is_early else None
         if chained := problem.find_witness() is not None:
             self._rule(self._against_witness())
             if self.has_failed:
@@ -116,11 +113,8 @@ class _Probe:
         unexplained = bool(self.far_off and is_compared(self.covered).mean() < _FEW)
         found = Account(self.block, tuple(self.rulings), counts, has_slope, unexplained=unexplained)
         # Under random signs, errors of one sign in many entries show only by the root of their number.
-        hidden = (
-            self._share(self.resolution * counts[Status.BELOW_RESOLUTION] ** 0.5)
-            if counts[Status.BELOW_RESOLUTION]
-            else 0
-        )
+        below = counts[Status.BELOW_RESOLUTION]
+        hidden = below and self._share(self.resolution * below**0.5)
         unseen = (Status.NOT_SAMPLED, Status.NOISY, Status.BEFORE_KINK)
         hidden += sum(counts[each] for each in unseen) / self.size
         faint = np.isin(status, (Status.BELOW_RESOLUTION, *unseen)) if hidden else None
@@ -138,7 +132,7 @@ class _Probe:
         for _ in range(_ROUNDS):
             if self.has_failed or not self.waiting.any():
                 break
-            self._project(early or self._projection(self._steps(self.waiting)))
+            self._project(early or self._projection(self.waiting))
             early = None
         if not self.has_failed and (is_compared(self.covered).mean() < _FEW or self.missed):
             rng = self.problem.streams.named("entries")
@@ -197,11 +191,8 @@ class _Probe:
         assert look.failure is not None
         spot = Spot(look, *look.failure)
         self.waiting[spot.entry] = False
-        if (
-            not self.waiting.any()
-            or (found := self._projection(self._steps(self.waiting))).missed.any()
-            or not is_compared(found.outputs).all()
-        ):
+        found = self._projection(self.waiting) if self.waiting.any() else None
+        if not found or found.missed.any() or not is_compared(found.outputs).all():
             return
         self._vouch(self.waiting, found.allowed[0] / found.typical)
         if is_compared(self.covered).mean() >= lines.ENOUGH:
@@ -209,12 +200,9 @@ class _Probe:
             rest = first if first.evidence.source == "witness" else rule.glance(self.problem, self._against_witness())
             self.rulings[-1] = rest.leaving_out(self.covered).with_failure(self.row, spot)
 
-    def _steps(self, moving: Array) -> Array:
-        values = lines.weights(self.problem, moving, self.problem.streams.named("directions"))
-        values *= self.problem.oracle.magnitudes[self.where]
-        return values
-
-    def _projection(self, steps: Array) -> Projection:
+    def _projection(self, moving: Array) -> Projection:
+        steps = lines.weights(self.problem, moving, self.problem.streams.named("directions"))
+        steps *= self.problem.oracle.magnitudes[self.where]
         return Projection.along(self.problem, self.block, Direction(self.where, steps), self.products)
 
     def _project(self, found: Projection) -> None:
@@ -224,9 +212,8 @@ class _Probe:
         summed = self._summed(found, has_kinks)
         if (has_missed or has_kinks) and (held := self.waiting & ~lines.steady(self.problem, self.block)).any():
             self._vouch(summed & ~held & (not has_missed), allowed / found.typical)
-            self.covered[held] = np.where(
-                awkward(self.problem).found[self.where][held], Status.KINK, Status.BEFORE_KINK
-            )
+            self.covered[held] = Status.BEFORE_KINK
+            self.covered[held & awkward(self.problem).found[self.where]] = Status.KINK
             self.waiting &= ~held & (self.covered != Status.RIGHT)
             return
         if has_missed and not self._is_noise(found):

@@ -20,15 +20,15 @@ def aims(problem: Problem, block: int, faint: Array | None, claimed: Array | Non
     """`claimed` is a gradient of the input. A forward mode has none."""
     x = problem.x[problem.blocks[block]]
     ones = np.ones(x.size, np.int8)
-    uphill = ones if claimed is None else np.where(claimed < 0, -ones, ones)
+    uphill, outwards = (np.where(each < 0, -ones, ones) for each in (ones if claimed is None else claimed, x))
     # A missing term most often has one sign, or that of the input, and a wrong factor that of the gradient.
-    for signs in (uphill, ones, np.where(x < 0, -ones, ones)):
+    for signs in (uphill, ones, outwards):
         if problem.oracle.is_half or faint is None:
             yield Aim("", signs)
         if faint is not None and not (problem.oracle.is_half and faint.all()):
             yield Aim("its smallest entries", signs * faint)
     if claimed is not None:
-        yield Aim("its entries that are exactly zero", ones * (claimed == 0))
+        yield from (Aim("its entries that are exactly zero", signs * (claimed == 0)) for signs in (ones, outwards))
     if problem.oracle.is_half and problem.shapes:
         yield from (Aim(part, uphill * chosen.ravel()) for part, chosen in _regions(problem, problem.shapes[block]))
 

@@ -100,13 +100,9 @@ def _wrong_tie(problem: Problem, block: int, kinks: Array, rng: Random) -> Poole
         return abs(found.theoretical - found.numerical) if found and found.is_wrong else 0
 
     whole = _tied_sum(problem, block, levels, rng)
-    if whole and not whole.is_wrong:
+    if not (whole.is_wrong if whole else levels.size > 1):
         return None
-    tried = (
-        [lines.bisect(np.arange(levels.size), missing)]
-        if whole
-        else range(min(levels.size, _LEVELS) * (levels.size > 1))
-    )
+    tried = [lines.bisect(np.arange(levels.size), missing)] if whole else range(min(levels.size, _LEVELS))
     found = (_tied_sum(problem, block, levels[level : level + 1], rng) for level in tried)
     return next((each for each in found if each and each.is_wrong), None)
 
@@ -131,7 +127,8 @@ def _tied_sum(problem: Problem, block: int, levels: Array, rng: Random) -> Poole
     if not (np.isfinite(predicted) and (size := max(float(largest(terms)), float(largest(value[is_smooth]))))):
         return None
     allowed = (_GROSS + problem.rtol) * size + ROUNDINGS * problem.eps * norm(terms) + MARGIN * bar[is_smooth].sum()
-    allowed += (underflow(problem) + problem.atol + problem.oracle.negligible * problem.size) * terms.size**0.5
+    moved = max(float(largest(problem.oracle.y[is_smooth & (value != 0)])), min(problem.size, 1))
+    allowed += (underflow(problem) + problem.atol + problem.oracle.negligible * moved) * terms.size**0.5
     # The numbers shown are for a step of 1, and a weight of 1.
     members, step = np.flatnonzero(is_tied[where]), lengths[0] * (weights[value != 0].max(initial=0) or 1)
     part = f"the entries that are tied at {x[where][members[0]]:.4g}"

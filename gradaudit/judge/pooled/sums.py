@@ -168,13 +168,9 @@ class _Sums:
 
         def terms(factor: float) -> Array:
             point = problem.round_point(problem.towards_zero(factor))
-            return np.nan_to_num(
-                abs(
-                    self._pushed(point, run) * weights
-                    if not problem.reverse
-                    else problem.subject.product(point, weights)[self.where] * run
-                )
-            )
+            if problem.reverse:
+                return np.nan_to_num(abs(problem.subject.product(point, weights)[self.where] * run))
+            return np.nan_to_num(abs(self._pushed(point, run) * weights))
 
         here, halfway, steep = map(terms, (1, 1 / 2, 1 / 2**2))
         return _ROUNDINGS * problem.eps * float(np.maximum(halfway, steep)[halfway > EXPONENTIAL * here].sum())
