@@ -69,7 +69,7 @@ def timed(principle: Any, seconds: Counter[str]) -> Any:
 
 
 def cases(count: int) -> Iterator[tuple[Any, Case]]:
-    for backend in names.BACKENDS:
+    for backend in names.AUTODIFFS:
         ops = [op for op in catalogue.ops().values() if loading.backend_of(op) == backend and op.gradient is None]
         for place, dtype in product(np.random.default_rng(0).permutation(len(ops))[:count], names.REAL_DTYPES):
             if not (op := ops[place]).dtypes or dtype in op.dtypes:

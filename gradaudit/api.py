@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -10,16 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from gradaudit import backends
-from gradaudit.checks import matrices
+from gradaudit import frameworks
+from gradaudit.checks import direct, full_jacobians
+from gradaudit.checks.subject import conversion
 from gradaudit.checks.subject.call import Call
-from gradaudit.model import names, trees
-from gradaudit.model.errors import UsageError
+from gradaudit.model import names
 from gradaudit.model.options import Options
-from gradaudit.model.report import Report
 from gradaudit.model.result import Result
+from gradaudit.model.step_report import Report
 from gradaudit.ops import loading
-from gradaudit.sweep import conversion, direct
+from gradaudit.support import trees
+from gradaudit.support.errors import UsageError
 
 
 def check(
@@ -30,6 +32,7 @@ def check(
     execution: str = "eager",
     device: Any = None,
     backend: str | None = None,
+    backward: Callable[..., Any] | None = None,
     reference: Callable[..., Any] | None = None,
     gradient: Callable[..., Any] | None = None,
     wrt: int | str | Sequence[int | str] | None = None,
@@ -52,6 +55,8 @@ def check(
     device: a name such as "cpu" or "cuda:1", or a framework's device object. Inputs and weights are copied there.
         By default it is where they are, or the enclosing device scope, and otherwise the CPU.
     backend: by default the framework of the inputs or of `fn`, and otherwise TensorFlow.
+    backward: for `fn` in plain numpy, the backward pass under test. `backward(dy, *inputs)` returns a gradient for
+        each input.
     reference: the same function in numpy or in the framework.
     gradient: the rule `gradient(dy, *inputs)` in numpy, for a gradient that is a convention.
     wrt: the positions or names of the inputs and weights to differentiate; by default all.
@@ -77,14 +82,15 @@ def check(
         raise UsageError(f"a cotangent belongs to mode 'reverse', not '{mode}'")
     if not isinstance(tf32, bool | np.bool_):
         raise UsageError(f"tf32 must be True or False, not {tf32!r}")
-    options = Options.of(outputs, rtol, loading.resolve(baseline), within, allow, method, cotangent)
+    options = Options.of(outputs, rtol, loading.resolve(baseline), within, allow, method, loading.resolve(backward))
+    options, backend = replace(options, cotangent=cotangent), backend or (None if backward is None else "numpy")
     seed = int(seed) if isinstance(seed, Integral) else seed
     request = direct.Request(mode, execution, dtype, backend, device, seed, tolerance, bool(tf32), options)
     return direct.audit(
         fn,
         inputs,
         request,
-        lambda call: call if wrt is None else direct.restricted(call, fn, wrt),
+        lambda call: call if wrt is None else direct.restricted(call, wrt),
         reference=reference,
         rule=gradient,
     )
@@ -109,7 +115,7 @@ def compute_gradient(
         arguments = conversion.arguments(
             framework, f, [conversion.as_one_tensor(framework, item) for item in x], None, device != "cpu"
         )
-        return matrices.compute(Call.bind(framework, f, arguments, None), delta)
+        return full_jacobians.compute(Call.bind(framework, f, arguments, None), delta)
 
 
 def locate(
@@ -134,22 +140,23 @@ def locate(
 
     Raises ValueError for arguments that make no sense, and whatever the step's forward pass raises.
     """
-    from gradaudit.locating import recorders, saving, search  # late, like all that `check` does not need
-    from gradaudit.locating.wishes import Wishes
+    from gradaudit.locating import culprit_file, search  # late, like all that `check` does not need
+    from gradaudit.locating.search_options import SearchOptions
     from gradaudit.reports import bar, files
 
     if not callable(step):
         raise UsageError(f"the first argument must be a function that returns the loss, not {type(step).__name__}")
-    wishes = Wishes.of(budget, only, known or {}, allow, seed)
+    options = SearchOptions.of(budget, only, known or {}, allow, seed)
     leaves = [leaf for _, leaf in trees.flatten(inputs)[0]]
-    recorder = recorders.create(names.canonical("backend", backend) if backend else backends.infer(leaves, [step]))
+    name = names.canonical("backend", backend) if backend else frameworks.written_in(leaves, [step])
+    recorder = frameworks.recorder(name or frameworks.DEFAULT)
     with ExitStack() as undo:
         recorder.backend.context.spare_seeds(undo)
-        found = search.Search(recorder, recorder.record(step, inputs), wishes)
+        found = search.Search(recorder, recorder.record(step, inputs), options)
         with bar.shown(sys.stderr, found.total) as starting:
             found.run(starting)
     report = found.report()
     for culprit in report.culprits if save is not None else ():
-        saved = saving.saved(recorder.backend, found.call_of(culprit))
+        saved = culprit_file.saved(recorder.backend, found.call_of(culprit))
         report.saved[culprit.op] = str(files.write_into(Path(save or "").expanduser(), saved.name, saved.content))
     return report

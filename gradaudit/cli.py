@@ -11,8 +11,8 @@ import typer
 from typer import Argument, Option
 
 from gradaudit import __version__
-from gradaudit.commands import streams
-from gradaudit.model.errors import UsageError
+from gradaudit.commands import stdio
+from gradaudit.support.errors import UsageError
 
 app = typer.Typer(
     add_completion=False,
@@ -61,6 +61,9 @@ Tolerance = Annotated[
 Rtol = Annotated[float | None, Option(metavar="X", help="Allow this relative error on top, as behind a solver.")]
 Outputs = Annotated[
     list[str] | None, Option("--outputs", metavar="O,...", help="Differentiate only these, by position or name.")
+]
+Backward = Annotated[
+    str | None, Option(metavar="MODULE:NAME", help="backward(dy, *inputs), for a function in plain numpy.")
 ]
 Baseline = Annotated[str | None, Option(metavar="MODULE:NAME", help="Fail if less accurate than this implementation.")]
 Within = Annotated[float | None, Option(metavar="X", help="The times its error that still pass. Default: 2.")]
@@ -114,6 +117,7 @@ def run(
     tolerance: Tolerance = None,
     rtol: Rtol = None,
     outputs: Outputs = None,
+    backward: Backward = None,
     baseline: Baseline = None,
     within: Within = None,
     method: Method = None,
@@ -165,11 +169,11 @@ def locate(
     """
     from gradaudit.commands import flags
     from gradaudit.commands.locate import Locate
-    from gradaudit.locating.wishes import Wishes
+    from gradaudit.locating.search_options import SearchOptions
 
     settings = flags.over_known(config, locals())
-    wishes = Wishes(budget, only or (), settings.known, settings.allow, settings.seed)
-    return Locate(script.expanduser(), args or (), settings, wishes, save.expanduser(), verbose, logs).run()
+    options = SearchOptions(budget, only or (), settings.known, settings.allow, settings.seed)
+    return Locate(script.expanduser(), args or (), settings, options, save.expanduser(), verbose, logs).run()
 
 
 @app.command("list")
@@ -199,6 +203,7 @@ def replay(
     tolerance: Tolerance = None,
     rtol: Rtol = None,
     outputs: Outputs = None,
+    backward: Backward = None,
     baseline: Baseline = None,
     within: Within = None,
     method: Method = None,
@@ -255,7 +260,7 @@ def coverage(ops: Ops = None, tags: Tag = None, format: TableOrJson = None) -> i
 
 
 def main() -> None:
-    streams.install()
+    stdio.install()
     code, message = 0, None
     try:
         code = app(prog_name="gradaudit", standalone_mode=False)
@@ -263,8 +268,8 @@ def main() -> None:
         message = str(error)
     except typer.TyperException as error:
         message = getattr(error, "format_message", error.__str__)()
-    if message := message or streams.lost_output():
+    if message := message or stdio.lost_output():
         from gradaudit.model.prose import printable
 
-        print(f"error: {printable(message)}", file=streams.own(stderr=True), flush=True)
+        print(f"error: {printable(message)}", file=stdio.own(stderr=True), flush=True)
     sys.exit(code or 2 * bool(message))

@@ -9,10 +9,10 @@ from typing import Any
 from gradaudit import api
 from gradaudit.model import names
 from gradaudit.model.case import Case, Source
-from gradaudit.model.errors import UsageError
 from gradaudit.model.result import Result
 from gradaudit.ops import catalogue, loading
 from gradaudit.ops.definition import Op
+from gradaudit.support.errors import UsageError
 from gradaudit.sweep import execute, plan
 from gradaudit.sweep.selection import Selected, select
 from gradaudit.sweep.settings import Settings

@@ -42,8 +42,8 @@ def compiled():
 
 
 @pytest.fixture
-def cli(tmp_path, compiled):
+def cli(tmp_path, compiled, request):
     """The real command, in a new process and an empty folder."""
     from tests.helpers import Cli
 
-    return Cli(tmp_path)
+    return Cli(tmp_path, request.node.get_closest_marker("isolated") is not None)

@@ -3,7 +3,9 @@ import os
 import subprocess
 import sys
 import textwrap
+from functools import cache
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 
@@ -78,9 +80,15 @@ def environment(extras=False):
     return inherited | {"COLUMNS": "80", "PYTHONPATH": search}
 
 
+@cache
+def _warm(extras):
+    command = [sys.executable, "-m", "tests.warm", "tensorflow", *["torch", "jax"] * extras]
+    return subprocess.Popen(command, env=environment(extras), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
 class Cli:
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, is_isolated=False):
+        self.folder, self.is_isolated = folder, is_isolated
 
     def write(self, name, text):
         path = self.folder / name
@@ -97,15 +105,31 @@ class Cli:
             encoding="utf-8",
         )
 
-    def __call__(self, *args, code=None, **options):
+    def __call__(self, *args, code=None, isolated=False, **options):
+        """Cases run in the command's own process, unless its workers or its start are the subject."""
+        args = list(map(str, args))
+        is_plain = args[:1] in (["run"], ["replay"], ["report"], ["diff"]) and options.keys() <= {"extras"}
+        if is_plain and sys.platform == "linux" and not (isolated or self.is_isolated):
+            returncode, stdout, stderr = self._forked(args, **options)
+        else:
+            returncode, stdout, stderr = self._started(args, **options)
+        assert "Traceback" not in stderr, stderr
+        assert code in (None, returncode), f"exit {returncode}\n{stdout}\n{stderr}"
+        return subprocess.CompletedProcess(args, returncode, stdout, stderr)
+
+    def _started(self, args, **options):
         process = self.start(*args, **options)
         try:
             stdout, stderr = process.communicate(timeout=400)
         finally:
             process.kill()
-        assert "Traceback" not in stderr, stderr
-        assert code in (None, process.returncode), f"exit {process.returncode}\n{stdout}\n{stderr}"
-        return subprocess.CompletedProcess(args, process.returncode, stdout, stderr)
+        return process.returncode, stdout, stderr
+
+    def _forked(self, args, extras=False):
+        server, flags = _warm(extras), ["--in-process"] * (args[0] in ("run", "replay"))
+        with NamedTemporaryFile("r", encoding="utf-8") as out, NamedTemporaryFile("r", encoding="utf-8") as err:
+            print(json.dumps([args + flags, str(self.folder), out.name, err.name]), file=server.stdin, flush=True)
+            return int(server.stdout.readline()), out.read(), err.read()
 
     def results(self, *args, code, **options):
         return strict_json(self(*args, "--format", "json", code=code, **options).stdout)["results"]

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from gradaudit.commands import flags
-from gradaudit.model.errors import UsageError
 from gradaudit.model.result import Result
+from gradaudit.support.errors import UsageError
 from gradaudit.sweep import config, gate
 from gradaudit.sweep.known import mark, stale
 

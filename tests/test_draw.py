@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gradaudit.model import dtypes
-from gradaudit.model.errors import UsageError
-from gradaudit.model.seeds import stable_seed
 from gradaudit.ops.draw import Draw, Ledger
+from gradaudit.support.errors import UsageError
+from gradaudit.support.seeds import stable_seed
 from tests.helpers import REAL_DTYPES
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from gradaudit.model.errors import UsageError
 from gradaudit.ops import inputs
+from gradaudit.support.errors import UsageError
 
 X, GAIN, LABELS = np.arange(6.0).reshape(2, 3), np.ones(3, "float32"), np.array([1, 0])
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gradaudit.model.errors import UsageError
+from gradaudit.support.errors import UsageError
 from gradaudit.sweep import plan, selection, shrink
 from gradaudit.sweep.settings import Settings
 from tests.helpers import ROOT, audit

@@ -10,10 +10,10 @@ import pytest
 
 from gradaudit import reports
 from gradaudit.model.case import Case, Source
-from gradaudit.model.errors import UsageError
 from gradaudit.model.result import Diagnosis, Entry, HeatMap, Result, Run
 from gradaudit.reports import json as stored
 from gradaudit.reports.files import require_writable
+from gradaudit.support.errors import UsageError
 from tests.helpers import ROOT, strict_json
 
 NAMES = ["=1+1", "</script><script>document.title='owned'</script>", "[red]x[/blue]", "a|b\x1b[31m"]

@@ -6,14 +6,14 @@ from functools import cache, partial
 
 import numpy as np
 
-from gradaudit.checks import modes, progress, rivals, scope
+from gradaudit.checks import modes, other_versions, progress, scope
 from gradaudit.checks.judgement import Because, Judgement
 from gradaudit.checks.oracles import Oracle, Oracles, distance
 from gradaudit.checks.subject import replays
 from gradaudit.checks.subject.program import Misplaced, Program, or_nan
 from gradaudit.checks.subject.reference import Reference, bind_reference, bind_rule
 from gradaudit.judge import accuracy
-from gradaudit.judge import entry as judge
+from gradaudit.judge import judging as judge
 from gradaudit.judge.evidence import Pooled
 from gradaudit.judge.function import Function, Product
 from gradaudit.judge.problem import Origin, Problem
@@ -21,7 +21,7 @@ from gradaudit.judge.streams import Streams
 from gradaudit.judge.tolerance import largest
 from gradaudit.model.arguments import Tensor
 from gradaudit.model.causes import Cause
-from gradaudit.model.errors import UsageError, survivable
+from gradaudit.support.errors import UsageError, survivable
 
 _GROSS = 20  # an error this many times the oracle's distance from the subject is not that distance's doing
 _LONGEST_SIDE = 2**12  # of a Jacobian that is asked for; a dozen such matrices take 1.5 GiB
@@ -115,12 +115,12 @@ def _judge(function: Program, name: str, bound: float | None) -> Judgement:
         judgement = _by_reference_gradient(judgement, reference) if reference and reference.program else judgement
     if reference and not judgement.outcome.failed:
         progress.doing("comparing with the reference")
-        judgement = replace(judgement, mismatch=rivals.mismatch(judgement, oracles.most_precise(), reference))
+        judgement = replace(judgement, mismatch=other_versions.mismatch(judgement, oracles.most_precise(), reference))
     if not (mode.steps or judgement.outcome.failed or judgement.mismatch):
-        judgement = replace(judgement, mismatch=rivals.mismatch_under_autodiff(judgement))
+        judgement = replace(judgement, mismatch=other_versions.mismatch_under_autodiff(judgement))
     if call.options.baseline is not None and not judgement.mismatch:
         progress.doing("comparing with the baseline")
-        judgement = replace(judgement, rivalry=rivals.against_baseline(judgement, mode))
+        judgement = replace(judgement, baseline=other_versions.against_baseline(judgement, mode))
     return judgement
 
 
@@ -184,7 +184,7 @@ def _is_refuted(distant: Judgement, own: Judgement) -> bool:
     if not (failed and own.passed):
         return False
     error = accuracy.relative_error(distant.problem, failed)
-    resolution = next(accuracy.resolution(each) for each in own.outcome.accounts if each.block == failed.block)
+    resolution = next(accuracy.resolution(each) for each in own.outcome.reports if each.block == failed.block)
     return bool(error and resolution and 2 * resolution < error)
 
 
@@ -194,7 +194,7 @@ def _by_reference_gradient(judgement: Judgement, reference: Reference) -> Judgem
     assert program is not None
     if judgement.outcome.failure or reference.shapes != subject.outputs.shapes:
         return judgement
-    if distance(subject, program.value, program.y) or not rivals.shares_weights(subject, program):
+    if distance(subject, program.value, program.y) or not other_versions.shares_weights(subject, program):
         return judgement
     size = subject.x.size if problem.reverse else subject.y.size
     product = or_nan(replays.products(program, problem.reverse), size)

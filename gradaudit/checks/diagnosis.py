@@ -15,7 +15,7 @@ from gradaudit.judge import accuracy
 from gradaudit.judge.evidence import Pooled, Ruling, Sample, Spot, errors
 from gradaudit.judge.ladder import Estimate
 from gradaudit.judge.rule import glance
-from gradaudit.judge.screen import screened
+from gradaudit.judge.screening import screened
 from gradaudit.model.causes import Cause
 from gradaudit.model.result import Diagnosis, Fault
 
@@ -48,19 +48,19 @@ def diagnose(judgement: Judgement) -> Diagnosis:
     """In full for the first failing input, and with the patterns of the others."""
     outcome = judgement.outcome
     diagnosis = _of_first(judgement, is_pictured=True)
-    faulty = sorted((each for each in outcome.accounts if each.fault), key=lambda each: each is not outcome.failed)
-    for position, account in enumerate(faulty):
-        alone = replace(judgement, outcome=replace(outcome, accounts=(account,)))
+    faulty = sorted((each for each in outcome.reports if each.fault), key=lambda each: each is not outcome.failed)
+    for position, report in enumerate(faulty):
+        alone = replace(judgement, outcome=replace(outcome, reports=(report,)))
         found = diagnosis if not position else _of_first(alone, False) if position < _DIAGNOSED else Diagnosis()
-        name = judgement.subject.inputs.slots[account.block].name
+        name = judgement.subject.inputs.slots[report.block].name
         diagnosis.faults.append(Fault(name, list(found.patterns), fault_text(alone)))
     return diagnosis
 
 
 def _of_first(judgement: Judgement, is_pictured: bool) -> Diagnosis:
-    account = judgement.outcome.failed
-    assert account is not None and account.fault is not None
-    failure, slot = account.fault, judgement.subject.inputs.slots[account.block]
+    report = judgement.outcome.failed
+    assert report is not None and report.fault is not None
+    failure, slot = report.fault, judgement.subject.inputs.slots[report.block]
     if (cause := gradients.cause_of(failure)) in _AT_KINKS:
         shown = (
             picture(judgement, failure)
@@ -77,7 +77,7 @@ def _of_first(judgement: Judgement, is_pictured: bool) -> Diagnosis:
     failure = Spot(failure.ruling.whole(), failure.row, failure.entry)
     ruling, tiles = _fullest(judgement, failure, slot, is_pictured)
     found = list(_patterns(judgement, failure, _comparison(judgement, ruling, slot), slot))
-    error = accuracy.relative_error(judgement.problem, account)
+    error = accuracy.relative_error(judgement.problem, report)
     is_slight = failure.error < _SLIGHT * failure.evidence.scale[failure.row, 0]  # one lost entry is no approximation
     if error and error < _APPROXIMATE and is_slight and not found:
         found.append(("approximate", f"the gradient of {slot.name} is off by {error:.1e} of its norm{_BY_DESIGN}"))

@@ -6,17 +6,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from gradaudit.checks import progress, scope, verdict
+from gradaudit.checks import half_only, plain_numpy, progress, scope, verdict
 from gradaudit.checks.diagnosis import diagnose
 from gradaudit.checks.judgement import Checked, Judgement
 from gradaudit.checks.situations import playing
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Misplaced
 from gradaudit.checks.subject.reference import BrokenDefinition
-from gradaudit.model import dtypes, memory
-from gradaudit.model.causes import Cause
-from gradaudit.model.errors import cause_of, shortage
+from gradaudit.model import dtypes
+from gradaudit.model.causes import Cause, cause_of
 from gradaudit.model.result import Diagnosis, Notice, Result
+from gradaudit.support import memory
+from gradaudit.support.errors import shortage
 
 
 def examine(
@@ -38,6 +39,8 @@ def examine(
         with np.errstate(all="ignore"):
             narrowed, notices = (call, []) if mode == "value" else scope.narrowed(call)
             checked = _plain(replace(narrowed, thorough=explain), mode, execution, bound)
+            half_only.reconsider(checked.result, call)
+            plain_numpy.refuse(checked.result, call)
             checked.result.warnings[:0] = notices
             if explain and checked.judgement and checked.judgement.outcome.failed and checked.result.verdict == "fail":
                 progress.doing("diagnosing the failure")
@@ -46,7 +49,8 @@ def examine(
             may_be_precision = not _stays_in_float64(checked.judgement)
             checked = checked if keep else _without_evidence(checked)
             with _if_memory_lasts(checked.result, "the situations of training were not all tried"):
-                checked = playing.in_training(checked) if mode == "reverse" and situations else checked
+                is_trained = mode == "reverse" and situations and call.backend.training.has_situations
+                checked = playing.in_training(checked) if is_trained else checked
     except (BrokenDefinition, Misplaced) as error:
         checked = Checked(Result.of(cause_of(error), str(error)))
     except Exception as error:
@@ -79,7 +83,7 @@ def _plain(call: Call, mode: str, execution: str, bound: float | None) -> Checke
 def _without_evidence(checked: Checked) -> Checked:
     if not (judgement := checked.judgement) or not judgement.problem.is_large:
         return checked
-    return checked._replace(judgement=replace(judgement, outcome=replace(judgement.outcome, accounts=())))
+    return checked._replace(judgement=replace(judgement, outcome=replace(judgement.outcome, reports=())))
 
 
 def _stays_in_float64(judgement: Judgement | None) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gradaudit.checks.subject.program import Program
-from gradaudit.judge.accuracy import Rivalry
+from gradaudit.judge.accuracy import BaselineErrors
 from gradaudit.judge.decide import Outcome
 from gradaudit.judge.evidence import Ruling
 from gradaudit.judge.problem import Problem
@@ -27,7 +27,7 @@ class Judgement:
     oracle: str
     caveat: Because | None = None  # why the outcome does not stand
     mismatch: str | None = None  # how the function differs from its reference, or from itself under autodiff
-    rivalry: dict[int, Rivalry] = field(default_factory=dict)  # for each input, if there is a baseline
+    baseline: dict[int, BaselineErrors] = field(default_factory=dict)  # for each input, if there is a baseline
     refused: dict[str, str] = field(default_factory=dict)  # each better oracle or witness, and why not
 
     @property

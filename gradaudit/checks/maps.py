@@ -9,8 +9,8 @@ from gradaudit.checks.judgement import Judgement
 from gradaudit.checks.subject.layout import Slot
 from gradaudit.judge.evidence import Spot, errors
 from gradaudit.judge.ladder import Array
-from gradaudit.model.arrays import piecewise
 from gradaudit.model.result import HeatMap
+from gradaudit.support.arrays import piecewise
 
 _ROWS, _COLUMNS = 12, 32  # which fit a terminal
 CELLS = _ROWS * _COLUMNS

@@ -15,7 +15,7 @@ from gradaudit.judge.differences import Differences, magnitudes
 from gradaudit.judge.function import Function, Product
 from gradaudit.judge.tolerance import SHAKE, largest
 from gradaudit.model import dtypes
-from gradaudit.model.errors import describe, survivable
+from gradaudit.support.errors import describe, survivable
 
 # Makes the function under audit, or a derivative of it, in an execution and a precision.
 Build = Callable[[str, str | None], Program]

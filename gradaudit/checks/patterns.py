@@ -7,7 +7,7 @@ import numpy as np
 from gradaudit.judge import tolerance
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.problem import Problem
-from gradaudit.model.arrays import pieces, total
+from gradaudit.support.arrays import pieces, total
 
 _RESIDUAL = 1 / 4  # of the error: a fit must explain most of it, not merely bring it within tolerance
 _MOSTLY = 0.9  # of the entries must be known, and of a tail be wrong; a few fall within tolerance by chance

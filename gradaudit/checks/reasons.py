@@ -27,9 +27,9 @@ def _of_derivative(judgement: Judgement) -> Iterator[Line]:
     outcome = judgement.outcome
     yield "entries", by_status(outcome.counts)
     yield from _deciders(outcome.rulings())
-    for account in outcome.accounts:
-        name = judgement.subject.inputs.slots[account.block].name
-        yield from (("pooled", f"{p.kind} of {name}: {p.error:.2%}, allowed {p.allowed:.2%}") for p in account.pooled)
+    for report in outcome.reports:
+        name = judgement.subject.inputs.slots[report.block].name
+        yield from (("pooled", f"{p.kind} of {name}: {p.error:.2%}, allowed {p.allowed:.2%}") for p in report.pooled)
     if outcome.failure:
         yield "failure", _of_failure(judgement, outcome.failure)
     for name, why in judgement.refused.items():

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Program
-from gradaudit.model import memory
 from gradaudit.model.causes import Cause
-from gradaudit.model.errors import describe
 from gradaudit.model.result import Result
+from gradaudit.support import memory
+from gradaudit.support.errors import describe
 
 
 class InvalidCall(NamedTuple):

@@ -10,9 +10,9 @@ from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Program
 from gradaudit.model import dtypes
 from gradaudit.model.arguments import Tensor
-from gradaudit.model.errors import UsageError, survivable, unknown
 from gradaudit.model.options import Selector
 from gradaudit.model.result import Notice
+from gradaudit.support.errors import UsageError, survivable, unknown
 
 
 def narrowed(call: Call) -> tuple[Call, list[Notice]]:
@@ -44,8 +44,8 @@ def unaudited(subject: Program) -> str | None:
     for name, kind in subject.returned.items():
         if ("float" in kind or "complex" in kind) and not dtypes.is_inexact(kind):
             return f"{name} is {kind}, which has too few digits to judge; name the other outputs with outputs="
-    if strays := subject.call.watched.strays:
-        shapes = ", ".join(str(list(stray.shape)) for stray in strays)
+    if free_weights := subject.call.watched.free_weights:
+        shapes = ", ".join(str(list(weight.shape)) for weight in free_weights)
         return (
             f"the function uses trainable weights that cannot be given other values (shapes {shapes}); "
             "pass them as arguments, or name the inputs to audit with wrt="

@@ -16,8 +16,8 @@ from gradaudit.checks.wording import to_result
 from gradaudit.judge import agreement
 from gradaudit.judge.tolerance import ROUNDINGS, largest
 from gradaudit.model.causes import Cause
-from gradaudit.model.errors import backward_raised, describe, is_by_hand, survivable
 from gradaudit.model.result import Diagnosis, Entry, Result
+from gradaudit.support.errors import backward_raised, describe, is_by_hand, survivable
 
 _PINNED_REPEATS = 8  # a function that has proved random gets a closer look
 _FEW_OUTPUTS, _LUCKY_REPEATS = 64, 24  # a random function with fewer outputs can repeat by luck, but not this often

@@ -109,8 +109,8 @@ def _doubt(judgement: Judgement, doubted: Doubt) -> str:
     if not (subject.x.size and subject.y.size):
         return f"nothing could be judged: the {'outputs' if subject.x.size else 'inputs'} are empty"
     if doubted.cause == Cause.LOST_DIGITS:
-        account = next(each for each in judgement.outcome.accounts if each.block == doubted.block)
-        return f"{gradients.lost_digits(judgement, account)}, or accept it with allow='lost-digits'"
+        report = next(each for each in judgement.outcome.reports if each.block == doubted.block)
+        return f"{gradients.lost_digits(judgement, report)}, or accept it with allow='lost-digits'"
     name, oracle = subject.inputs.slots[doubted.block].name, judgement.problem.inside or judgement.oracle
     text = _DOUBTS[doubted.cause].format(name=name, dtype=subject.call.dtype, oracle=oracle)
     return "; ".join(filter(None, [text, left_out(judgement.outcome.counts)]))
@@ -215,7 +215,7 @@ def _pooled(found: Pooled, name: str) -> str:
 
 
 def _lost_to_baseline(judgement: Judgement) -> str | None:
-    for block, (ours, theirs, is_lost) in judgement.rivalry.items():
+    for block, (ours, theirs, is_lost) in judgement.baseline.items():
         if is_lost:
             name, within = judgement.subject.inputs.slots[block].name, judgement.subject.call.options.within
             return f"{name}: the relative error is {ours:.2g}, more than {within:g} times the baseline's {theirs:.2g}"

@@ -3,9 +3,10 @@
 import json
 
 from gradaudit.commands import output, signals
+from gradaudit.frameworks.tensorflow import unreached
 from gradaudit.ops import imports
 from gradaudit.reports import terminal
-from gradaudit.sweep import gradient_registry, runners, selection, unreached
+from gradaudit.sweep import coverage_runs, runners, selection
 from gradaudit.sweep.runners.base import Lost
 from gradaudit.sweep.settings import Settings
 
@@ -16,11 +17,11 @@ def coverage(settings: Settings) -> int:
     try:
         with signals.interruptible(), runners.create(settings, needs, logs=False) as runner:
             what = "reading TensorFlow's gradient registry"
-            total = runner.require(what, gradient_registry.registered, None, settings.timeout)
+            total = runner.require(what, coverage_runs.registered, None, settings.timeout)
             selected = runner.require("loading the ops", selection.select, settings, settings.timeout)
             ops = [op for op in selected if op.backend == "tensorflow"]
             by_function: dict[str, list[str]] = {}
-            for op, ran in runner.map(gradient_registry.measure, ops, settings.timeout):
+            for op, ran in runner.map(coverage_runs.measure, ops, settings.timeout):
                 for name in set() if isinstance(ran, Lost) else ran & set(total):
                     by_function.setdefault(name, []).append(op.name)
     except signals.Interrupted as signal:

@@ -6,9 +6,9 @@ from rich.text import Text
 
 from gradaudit.commands import output
 from gradaudit.model import prose
-from gradaudit.model.errors import UsageError
 from gradaudit.model.result import Result
 from gradaudit.reports import json, terminal
+from gradaudit.support.errors import UsageError
 from gradaudit.sweep import compare, shards
 
 _LISTED = 30  # changes of each kind

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from gradaudit.model import names, tables
-from gradaudit.model.errors import UsageError
-from gradaudit.ops import loading, toml_ops
+from gradaudit.model import names
+from gradaudit.ops import loading, tables, toml_ops
+from gradaudit.support.errors import UsageError
 from gradaudit.sweep import config
 from gradaudit.sweep.settings import Settings
 

@@ -14,17 +14,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-from gradaudit.commands import output, signals, streams
-from gradaudit.locating import saving, script
-from gradaudit.locating.recorders.base import Recorder
+from gradaudit.commands import output, signals, stdio
+from gradaudit.frameworks.recording.recorder import Recorder
+from gradaudit.frameworks.recording.units import Recording
+from gradaudit.locating import culprit_file, script
 from gradaudit.locating.search import Search
-from gradaudit.locating.units import Recording
-from gradaudit.locating.wishes import Wishes
-from gradaudit.model.errors import UsageError
-from gradaudit.model.report import Report
+from gradaudit.locating.search_options import SearchOptions
 from gradaudit.model.result import Run
+from gradaudit.model.step_report import Report
 from gradaudit.reports import bar, files, terminal, tree
 from gradaudit.reports import write as write_report
+from gradaudit.support.errors import UsageError
 from gradaudit.sweep import gate, survey
 from gradaudit.sweep.settings import Settings
 
@@ -34,7 +34,7 @@ class Locate:
     path: Path
     args: Sequence[str]
     settings: Settings
-    wishes: Wishes
+    options: SearchOptions
     save: Path
     verbose: bool
     logs: bool
@@ -45,7 +45,7 @@ class Locate:
     def run(self) -> int:
         """Returns only if the script has no step to audit."""
         # With another format, stdout is for that alone.
-        scripts_output = streams.own(stderr=self.settings.format != "table")
+        scripts_output = stdio.own(stderr=self.settings.format != "table")
         try:
             with self._claims, signals.interruptible(), redirect_stdout(scripts_output):
                 self._claims.enter_context(output.claimed(self.settings.out_paths))
@@ -67,21 +67,21 @@ class Locate:
         except signals.Interrupted as signal:
             code = signal.code
         except Exception:
-            traceback.print_exc(file=streams.own(stderr=True))
+            traceback.print_exc(file=stdio.own(stderr=True))
         finally:
-            if lost := streams.lost_output():
+            if lost := stdio.lost_output():
                 output.print_errors([lost])
             self._claims.close()
             for child in multiprocessing.active_children():  # such as a data loader's
                 child.kill()
-            streams.own(stderr=True).flush()
+            stdio.own(stderr=True).flush()
             os._exit(code or 2 * bool(lost))
 
     def _audit(self, recorder: Recorder, recording: Recording) -> int:
-        search, interrupted = Search(recorder, recording, self.wishes), 0
+        search, interrupted = Search(recorder, recording, self.options), 0
         sys.stdout.flush()
         with ExitStack() as scope:
-            starting = scope.enter_context(bar.shown(streams.own(stderr=True), search.total))
+            starting = scope.enter_context(bar.shown(stdio.own(stderr=True), search.total))
             for redirect in () if self.logs else (redirect_stdout, redirect_stderr):
                 scope.enter_context(redirect(io.StringIO()))
             try:
@@ -118,7 +118,7 @@ class Locate:
         """Each culprit's tensors. Returns the command that checks it alone."""
         commands = {}
         for culprit in report.culprits:
-            saved = saving.saved(recorder.backend, search.call_of(culprit))
+            saved = culprit_file.saved(recorder.backend, search.call_of(culprit))
             words = ["locate", str(self.path), "--only", culprit.op, *["--"] * bool(self.args), *self.args]
             try:
                 report.saved[culprit.op] = path = str(files.write_into(self.save, saved.name, saved.content))

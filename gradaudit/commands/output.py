@@ -8,14 +8,14 @@ from pathlib import Path
 from rich.console import Console
 
 from gradaudit import reports
-from gradaudit.commands import streams
-from gradaudit.model.errors import UsageError
+from gradaudit.commands import stdio
 from gradaudit.model.result import Run
 from gradaudit.reports import files, screen, terminal
+from gradaudit.support.errors import UsageError
 
 
 def console(stderr: bool = False) -> Console:
-    return screen.console(streams.own(stderr))
+    return screen.console(stdio.own(stderr))
 
 
 @contextmanager
@@ -36,7 +36,7 @@ def print_run(run: Run, form: str, verbose: bool) -> None:
 
 
 def print_text(text: str) -> None:
-    print(text, end="", file=streams.own(), flush=True)
+    print(text, end="", file=stdio.own(), flush=True)
 
 
 def print_errors(causes: Iterable[str]) -> None:

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 from gradaudit.checks.reasons import Line, reasons
 from gradaudit.commands import output, signals
 from gradaudit.model.case import Case
-from gradaudit.model.errors import UsageError, unknown
 from gradaudit.model.result import Result, pins_of
 from gradaudit.reports import files, json, summary, terminal
-from gradaudit.sweep import execute, gate, saving
+from gradaudit.support.errors import UsageError, unknown
+from gradaudit.sweep import case_file, execute, gate
 from gradaudit.sweep.audit import Audit
 from gradaudit.sweep.runners.base import Lost
 from gradaudit.sweep.settings import Settings
@@ -75,7 +75,7 @@ def replay(
 
 def _run(case: Case, save: bool) -> _Replayed:
     checked = execute.examine(case)
-    return _Replayed(checked.result, reasons(checked), saving.npz(case, checked) if save else b"")
+    return _Replayed(checked.result, reasons(checked), case_file.npz(case, checked) if save else b"")
 
 
 def _stored_case(path: Path, case_id: str | None, given: dict[str, Any]) -> Case:

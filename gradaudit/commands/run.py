@@ -7,11 +7,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from gradaudit import reports
 from gradaudit.commands import output, signals
-from gradaudit.model.errors import UsageError
 from gradaudit.model.result import Result, Run
 from gradaudit.ops import catalogue
 from gradaudit.reports import json, summary, terminal
 from gradaudit.reports.journal import Journal
+from gradaudit.support.errors import UsageError
 from gradaudit.sweep import known
 from gradaudit.sweep.audit import Audit
 from gradaudit.sweep.settings import Settings

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gradaudit.judge.differences import Direction
-from gradaudit.judge.evidence import Account, Pooled, Ruling, errors
+from gradaudit.judge.evidence import InputReport, Pooled, Ruling, errors
 from gradaudit.judge.function import Function
 from gradaudit.judge.ladder import MARGIN, Array
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.status import Status, is_compared
 from gradaudit.judge.tolerance import largest, norm, underflow
-from gradaudit.model.arrays import pieces, piecewise
+from gradaudit.support.arrays import pieces, piecewise
 
 NO_DIGIT = 1 / 5  # a relative error that leaves the first digit in doubt, and that ten roundings in bfloat16 do not
 _CLEAR_BARS = 4 * MARGIN  # an entry this many bars from zero has a first digit
@@ -21,7 +21,7 @@ _ROUNDED_ONCE = 1 / 4  # in eps: the relative error of the true gradient, rounde
 _MORE_VECTORS = 4  # pairs; with few entries, one product is more accurate than another by luck
 
 
-class Rivalry(NamedTuple):
+class BaselineErrors(NamedTuple):
     """The relative errors of the gradient under test and of a baseline's, for the same vectors."""
 
     ours: float
@@ -29,12 +29,12 @@ class Rivalry(NamedTuple):
     is_lost: bool
 
 
-def relative_error(problem: Problem, account: Account) -> float | None:
+def relative_error(problem: Problem, report: InputReport) -> float | None:
     """In the 2-norm. None if the true gradient is zero, or was not measured."""
-    fullest = _fullest(account)
-    if isinstance(account.fault, Pooled) and not account.fault.part:
-        return account.fault.error
-    sums = [found.error for found in account.pooled if found.kind == "sums"]
+    fullest = _fullest(report)
+    if isinstance(report.fault, Pooled) and not report.fault.part:
+        return report.fault.error
+    sums = [found.error for found in report.pooled if found.kind == "sums"]
     if sums and (fullest is None or fullest.coverage < 1 or problem.oracle.is_half):
         return sums[0]
     return of_ruling(fullest) if fullest else None
@@ -45,20 +45,20 @@ def of_ruling(ruling: Ruling) -> float | None:
     return _ratio_of(lambda *piece: (errors(*piece), np.where(is_compared(piece[2]), piece[1], 0)), *ruling.compared)
 
 
-def resolution(account: Account) -> float | None:
+def resolution(report: InputReport) -> float | None:
     """The smallest relative error in the whole gradient that some comparison would not have allowed."""
-    limits = [found.allowed for found in account.pooled]
-    for ruling in account.rulings:
+    limits = [found.allowed for found in report.pooled]
+    for ruling in report.rulings:
         for judged, want, allowed in pieces(ruling.known, ruling.numerical, ruling.tolerance):
             limits.append(float(np.where(judged & (want != 0), allowed / abs(want), np.inf).min(initial=np.inf)))
     return least if np.isfinite(least := min(limits, default=np.inf)) else None
 
 
-def lost_digits(problem: Problem, account: Account) -> float | None:
+def lost_digits(problem: Problem, report: InputReport) -> float | None:
     """The relative error of the gradient's largest entries, if that leaves them no correct digit."""
-    if not account.rulings:
+    if not report.rulings:
         return None
-    ruling = account.rulings[0]
+    ruling = report.rulings[0]
     evidence = ruling.evidence
     compared = (ruling.known | (ruling.status == Status.SENSITIVE)) & np.isfinite(evidence.theoretical)
     top = max(largest(want[known]) for want, known in pieces(ruling.numerical, compared))
@@ -70,24 +70,26 @@ def lost_digits(problem: Problem, account: Account) -> float | None:
     return error if error and error > NO_DIGIT + problem.rtol else None
 
 
-def beside(problem: Problem, account: Account, other: Function, precise: Function, within: float) -> Rivalry | None:
+def beside(
+    problem: Problem, report: InputReport, other: Function, precise: Function, within: float
+) -> BaselineErrors | None:
     """It is lost if our error is more than `within` times the other's. `precise` is the other at its most precise."""
-    if (ruling := _fullest(account)) is None:
+    if (ruling := _fullest(report)) is None:
         return None
     ruling = ruling.whole()
-    vectors, part = ruling.evidence.vectors, problem.part(account.block)
+    vectors, part = ruling.evidence.vectors, problem.part(report.block)
     truth, bar = ruling.numerical, ruling.evidence.bar
     if problem.find_witness():
         rng = problem.streams.named("baseline")
-        vectors = np.vstack([vectors, *(problem.dense_vectors(account.block, rng) for _ in range(_MORE_VECTORS))])
-        truth = problem.products(vectors, _truer(problem, account.block, vectors[-1], precise))[:, part]
+        vectors = np.vstack([vectors, *(problem.dense_vectors(report.block, rng) for _ in range(_MORE_VECTORS))])
+        truth = problem.products(vectors, _truer(problem, report.block, vectors[-1], precise))[:, part]
         bar = np.zeros(truth.shape)
     ours, theirs = (problem.products(vectors, each, float)[:, part] - truth for each in (None, other))
     known = ruling.known.all(0) & np.isfinite(ours + theirs)
-    mine, rivals, doubt = (_ratio(error[known], truth[known]) for error in (ours, theirs, MARGIN * bar))
-    if mine is None or rivals is None or doubt is None:
+    mine, others, doubt = (_ratio(error[known], truth[known]) for error in (ours, theirs, MARGIN * bar))
+    if mine is None or others is None or doubt is None:
         return None
-    return Rivalry(mine, rivals, mine - doubt > within * max(rivals + doubt, _ROUNDED_ONCE * problem.eps))
+    return BaselineErrors(mine, others, mine - doubt > within * max(others + doubt, _ROUNDED_ONCE * problem.eps))
 
 
 def _truer(problem: Problem, block: int, vector: Array, other: Function) -> Function:
@@ -102,13 +104,13 @@ def _truer(problem: Problem, block: int, vector: Array, other: Function) -> Func
     return other if 2 * (abs(theirs @ apart - value) + MARGIN * bar) < abs(ours @ apart - value) else witness
 
 
-def _fullest(account: Account) -> Ruling | None:
+def _fullest(report: InputReport) -> Ruling | None:
     """The ruling on dense vectors that judged the most entries. After a failure, one that shows it."""
-    return max(_telling(account), key=lambda ruling: ruling.known.sum(), default=None)
+    return max(_telling(report), key=lambda ruling: ruling.known.sum(), default=None)
 
 
-def _telling(account: Account) -> Iterator[Ruling]:
-    rulings = [r for r in account.rulings if (r.wrong if account.failure else r.known).any()]
+def _telling(report: InputReport) -> Iterator[Ruling]:
+    rulings = [r for r in report.rulings if (r.wrong if report.failure else r.known).any()]
     yield from [ruling for ruling in rulings if not ruling.evidence.is_jacobian] or rulings
 
 

@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gradaudit.judge import accuracy
-from gradaudit.judge.evidence import Account, Ruling, Spot
+from gradaudit.judge.evidence import InputReport, Ruling, Spot
 from gradaudit.judge.pooled.sums import RESOLVED
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.status import Status, is_judged
-from gradaudit.model.arrays import pieces
 from gradaudit.model.causes import Cause
+from gradaudit.support.arrays import pieces
 
 Method = Literal["jacobian", "probe"]
 
@@ -28,16 +28,16 @@ class Doubt(NamedTuple):
 @dataclass(frozen=True)
 class Outcome:
     method: Method
-    accounts: tuple[Account, ...]
+    reports: tuple[InputReport, ...]
     counts: Counter[Status]
     doubts: tuple[Doubt, ...]
     witness_was_wrong: bool = False
 
     @property
-    def failed(self) -> Account | None:
+    def failed(self) -> InputReport | None:
         """The first input with a fault. One that can be pinned on an entry goes first."""
-        faulty = [account for account in self.accounts if account.fault]
-        return min(faulty, key=lambda account: not account.failure, default=None)
+        faulty = [report for report in self.reports if report.fault]
+        return min(faulty, key=lambda report: not report.failure, default=None)
 
     @property
     def failure(self) -> Spot | None:
@@ -54,10 +54,10 @@ class Outcome:
 
     @property
     def judged(self) -> int:
-        return sum(account.judged for account in self.accounts)
+        return sum(report.judged for report in self.reports)
 
     def rulings(self, block: int | None = None) -> list[Ruling]:
-        return [ruling for account in self.accounts if block in (None, account.block) for ruling in account.rulings]
+        return [ruling for report in self.reports if block in (None, report.block) for ruling in report.rulings]
 
     def worst(self) -> Spot | None:
         """The confirmed failure, or else the compared entry with the largest error."""
@@ -70,14 +70,14 @@ class Outcome:
         return Spot(ruling, *at)
 
 
-def decide(problem: Problem, accounts: Iterable[Account]) -> Outcome:
-    """Takes one input's account after another, and unless the problem is thorough, no more once one has failed."""
-    taken: list[Account] = []
-    for account in accounts:
-        taken.append(account)
-        if account.fault and not problem.thorough:
+def decide(problem: Problem, reports: Iterable[InputReport]) -> Outcome:
+    """Takes one input's report after another, and unless the problem is thorough, no more once one has failed."""
+    taken: list[InputReport] = []
+    for report in reports:
+        taken.append(report)
+        if report.fault and not problem.thorough:
             break
-    counts = sum((account.counts for account in taken), Counter[Status]())
+    counts = sum((report.counts for report in taken), Counter[Status]())
     counts += Counter({Status.NOT_REACHED: _entries(problem) - counts.total()})
     method: Method = "jacobian" if problem.uses_jacobians else "probe"
     return Outcome(method, tuple(taken), counts, tuple(_doubts(problem, taken)))
@@ -97,28 +97,28 @@ def _entries(problem: Problem) -> int:
     return problem.x.size if problem.reverse else problem.outputs * len(problem.filled_blocks)
 
 
-def _doubts(problem: Problem, accounts: list[Account]) -> Iterator[Doubt]:
-    for account in accounts:
-        yield from (Doubt(cause, account.block) for cause in _causes(problem, account))
-    if all(account.only_zeros for account in accounts):
-        yield Doubt(Cause.ONLY_ZEROS if any(a.judged for a in accounts) else Cause.NOTHING_JUDGED, 0)
+def _doubts(problem: Problem, reports: list[InputReport]) -> Iterator[Doubt]:
+    for report in reports:
+        yield from (Doubt(cause, report.block) for cause in _causes(problem, report))
+    if all(report.only_zeros for report in reports):
+        yield Doubt(Cause.ONLY_ZEROS if any(a.judged for a in reports) else Cause.NOTHING_JUDGED, 0)
 
 
-def _causes(problem: Problem, account: Account) -> Iterator[Cause]:
+def _causes(problem: Problem, report: InputReport) -> Iterator[Cause]:
     for status, cause in ((Status.STAIRCASE, Cause.STAIRCASE), (Status.UNEXAMINED, Cause.UNEXAMINED)):
-        if any((ruling.status == status).any() for ruling in account.rulings):
+        if any((ruling.status == status).any() for ruling in report.rulings):
             yield cause
-    if account.unexplained:
+    if report.unexplained:
         yield Cause.UNEXPLAINED
-    if not account.fault and "lost-digits" not in problem.allowed and accuracy.lost_digits(problem, account):
+    if not report.fault and "lost-digits" not in problem.allowed and accuracy.lost_digits(problem, report):
         yield Cause.LOST_DIGITS
-    if account.hidden > RESOLVED + problem.rtol:
+    if report.hidden > RESOLVED + problem.rtol:
         yield Cause.TOO_FAINT
     # A pass means nothing if a zero gradient would have passed too, unless the true one is zero.
-    if not (account.counts[Status.IN_SUMS] or any(map(_rejects_zero, account.rulings))):
+    if not (report.counts[Status.IN_SUMS] or any(map(_rejects_zero, report.rulings))):
         if not problem.alive.all():  # the whole gradient may belong to the outputs that were left out
             yield Cause.NOT_FINITE
-        elif account.has_slope:
+        elif report.has_slope:
             yield Cause.TOO_LOOSE
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from gradaudit.judge import ladder
 from gradaudit.judge.ladder import RATIO, WINDOW, Array, Estimate
-from gradaudit.model.arrays import LONG, compact, pieces, piecewise, spans, total
+from gradaudit.support.arrays import LONG, compact, pieces, piecewise, spans, total
 
 FLOAT32_EPS = 2**-23
 HALF_EPS = 1e-4  # between the eps of float32 and that of float16

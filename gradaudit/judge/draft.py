@@ -9,7 +9,7 @@ from gradaudit.judge.evidence import Evidence, Ruling, errors
 from gradaudit.judge.ladder import MARGIN, Array
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.status import Status, is_compared
-from gradaudit.model.arrays import peak, piecewise, spans
+from gradaudit.support.arrays import peak, piecewise, spans
 
 _AS_ZERO = 2**-12  # of the largest entry: with a bar this small, an entry within it is known to be zero
 

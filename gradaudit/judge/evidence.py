@@ -8,7 +8,7 @@ import numpy as np
 
 from gradaudit.judge.ladder import MARGIN, Array
 from gradaudit.judge.status import Status, is_compared, leave_out, tally
-from gradaudit.model.arrays import peak, piecewise
+from gradaudit.support.arrays import peak, piecewise
 
 # Where the true values come from. With "sides" they span a kink's two slopes, and "values" are of the forward pass.
 Source = Literal["differences", "sides", "witness", "rule", "reference", "values"]
@@ -185,7 +185,7 @@ class Pooled(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Account:
+class InputReport:
     """All that a method found for one input."""
 
     block: int

@@ -15,7 +15,7 @@ WINDOW = 3  # steps: enough to cancel two error terms
 _CENTRAL_ERRORS = (2, 4)  # the powers of the step in the error of a central difference
 _GAP_ERRORS = (1, 3)  # and in the gap between the right and the left slope
 
-_CLEAN = 0.02  # a slope's bar is this small beside its distance from a rival slope, and beside the output
+_CLEAN = 0.02  # a slope's bar is this small beside its distance from another slope, and beside the output
 _STEADY = 0.02  # the most that a kink's gap, or a jump's height, changes from one step to the next
 _ABOVE_ROUNDING = 16  # ulps of the output; below that, rounding alone can fall into a steady pattern
 _RESOLVED = 8  # a finer window with a bar this many times below the gap has found a smooth slope after all
@@ -63,12 +63,12 @@ def choose(windows: Windows, steps: Array, hint: Array, size: Array, eps: float)
     best = bar.argmin(0)
     apart = abs(value - value[best, outputs])
     contradicts = apart > MARGIN * (bar + bar[best, outputs])
-    rival = np.where(contradicts, bar, np.inf).argmin(0)
-    by_hint = abs(value[rival, outputs] - hint) < abs(value[best, outputs] - hint)
-    by_default = np.isnan(hint) & (rival < best) & (bar[rival, outputs] < _CLEAN * apart[rival, outputs])
+    other = np.where(contradicts, bar, np.inf).argmin(0)
+    by_hint = abs(value[other, outputs] - hint) < abs(value[best, outputs] - hint)
+    by_default = np.isnan(hint) & (other < best) & (bar[other, outputs] < _CLEAN * apart[other, outputs])
     # Without a hint, the coarse slope wins only if what it glosses over is as small as rounding.
-    by_default &= (bar * steps)[rival, outputs] < _CLEAN * size
-    chosen = np.where(contradicts.any(0) & (by_hint | by_default), rival, best)
+    by_default &= (bar * steps)[other, outputs] < _CLEAN * size
+    chosen = np.where(contradicts.any(0) & (by_hint | by_default), other, best)
     undefined = _is_kink(gap, bar, steps, size, eps) | _is_jump(gap, value[0], steps, size, eps)
     return Estimate(value[chosen, outputs], np.where(undefined, np.inf, bar[chosen, outputs]))
 

@@ -15,7 +15,7 @@ from gradaudit.judge.ladder import MARGIN, Array
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.status import Status
 from gradaudit.judge.streams import Random
-from gradaudit.model.arrays import dot
+from gradaudit.support.arrays import dot
 
 
 class Unjudged(NamedTuple):

@@ -11,7 +11,7 @@ from gradaudit.judge.differences import FLOAT32_EPS, HALF_EPS, Differences, Dire
 from gradaudit.judge.function import Function
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.streams import Random, Streams, signed
-from gradaudit.model.arrays import LONG, piecewise
+from gradaudit.support.arrays import LONG, piecewise
 
 Found = TypeVar("Found")
 

@@ -12,8 +12,8 @@ from gradaudit.judge.function import Product
 from gradaudit.judge.ladder import Array, Estimate
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.rule import rule
-from gradaudit.judge.screen import screened
-from gradaudit.model.arrays import pieces
+from gradaudit.judge.screening import screened
+from gradaudit.support.arrays import pieces
 
 
 class Side(NamedTuple):

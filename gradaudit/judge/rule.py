@@ -21,12 +21,12 @@ from gradaudit.judge.differences import FLOAT32_EPS
 from gradaudit.judge.draft import Draft
 from gradaudit.judge.evidence import Evidence, Ruling
 from gradaudit.judge.ladder import MARGIN, Array, Estimate
-from gradaudit.judge.methods.sparse import disjoint_groups
 from gradaudit.judge.miss import Miss, Principle, Unjudged
 from gradaudit.judge.principles import name_of, principles_for
 from gradaudit.judge.principles.finite import is_from_a_kink
 from gradaudit.judge.problem import Problem, once
-from gradaudit.judge.screen import screen
+from gradaudit.judge.screening import screen
+from gradaudit.judge.sparse import disjoint_groups
 from gradaudit.judge.status import Status, is_compared
 
 _BUDGET, _EXAMINATION = 96, 4  # for one piece of evidence, in second looks; and what the principles cost beside one

@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from gradaudit.judge.ladder import Array
-from gradaudit.model.arrays import total
+from gradaudit.support.arrays import total
 
 
 class Status(IntEnum):

@@ -4,8 +4,8 @@ from functools import cached_property
 
 import numpy as np
 
-from gradaudit.model.arrays import spans
-from gradaudit.model.seeds import stable_seed
+from gradaudit.support.arrays import spans
+from gradaudit.support.seeds import stable_seed
 
 Random = np.random.Generator
 

@@ -11,7 +11,7 @@ from gradaudit.judge.evidence import Evidence
 from gradaudit.judge.ladder import MARGIN, Array, Estimate
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.status import is_compared
-from gradaudit.model.arrays import LONG, pieces, piecewise, spans, total
+from gradaudit.support.arrays import LONG, pieces, piecewise, spans, total
 
 ROUNDINGS = 10  # rounding errors allowed, in units of eps times the largest entry
 SHAKE = 3  # how far inputs are moved to measure conditioning, in eps

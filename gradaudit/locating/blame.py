@@ -3,8 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from gradaudit.locating import lines, non_finite
-from gradaudit.locating.units import Unit
+from gradaudit.frameworks.recording import call_sites
+from gradaudit.frameworks.recording.units import Unit
+from gradaudit.locating import non_finite
 from gradaudit.model.causes import Cause
 from gradaudit.model.prose import listed
 from gradaudit.model.result import Diagnosis, Fault, Result
@@ -19,13 +20,13 @@ def explain_stops(result: Result, unit: Unit) -> str | None:
         return None
     for patterns in (result.diagnosis.patterns, *(fault.patterns for fault in result.diagnosis.faults)):
         patterns.append("stop-gradient")
-    places = ", and at ".join(f"{stop}: {lines.text(stop)}" for stop in stops)
+    places = ", and at ".join(f"{stop}: {call_sites.text(stop)}" for stop in stops)
     result.diagnosis.hints.append(f"a gradient is stopped at {places}")
     return stops[0]
 
 
 def not_finite(origin: non_finite.Origin) -> Result:
-    hints = [f"a NaN or an infinity starts at {origin.line}: {lines.text(origin.line)}"] if origin.line else []
+    hints = [f"a NaN or an infinity starts at {origin.line}: {call_sites.text(origin.line)}"] if origin.line else []
     faults = [Fault(origin.entry.input if origin.entry else "", ["nan"], origin.reason)]
     diagnosis = Diagnosis(["nan"], hints or ["a NaN or an infinity starts in this unit"], faults=faults)
     return Result.of(Cause.WRONG_GRADIENT, origin.reason, worst=origin.entry, diagnosis=diagnosis)
@@ -35,7 +36,7 @@ def merged(failures: list[Result]) -> list[Result]:
     """One line of code that is wrong at several paths is one culprit."""
     alike: dict[Any, list[Result]] = {}
     for result in sorted(failures, key=lambda each: not (each.diagnosis and each.diagnosis.patterns == ["nan"])):
-        is_shared = result.source and lines.is_written(result.source)
+        is_shared = result.source and call_sites.is_written(result.source)
         alike.setdefault((result.source, result.op.partition(": ")[2]) if is_shared else result.op, []).append(result)
     culprits = []
     for first, *others in alike.values():

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from gradaudit.locating import nesting
+from gradaudit.frameworks.recording import nesting
+from gradaudit.frameworks.recording.units import is_value
 from gradaudit.locating.parts import Part
-from gradaudit.locating.units import is_value
 
 _MOST_CALLS = 32
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gradaudit.checks.subject.program import Program
+from gradaudit.frameworks.recording.recorder import Recorder
+from gradaudit.frameworks.recording.units import Recording, Unit, Value
 from gradaudit.locating.parts import Part
-from gradaudit.locating.recorders.base import Recorder
-from gradaudit.locating.units import Recording, Unit, Value
-from gradaudit.model.errors import survivable
 from gradaudit.model.result import Entry
+from gradaudit.support.errors import survivable
 
 
 class Origin(NamedTuple):

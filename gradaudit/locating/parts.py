@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradaudit.backends.capabilities import Capabilities
 from gradaudit.checks.subject.call import Call
-from gradaudit.locating import nesting
-from gradaudit.locating.recorders.base import Recorder
+from gradaudit.frameworks.interface.capabilities import Capabilities
+from gradaudit.frameworks.recording import nesting
+from gradaudit.frameworks.recording.recorder import Recorder
+from gradaudit.frameworks.recording.units import Callee, Unit, Value, is_value
 from gradaudit.locating.substitutes import StandIns
-from gradaudit.locating.units import Callee, Unit, Value, is_value
 from gradaudit.model import dtypes
 from gradaudit.model.arguments import Args
 from gradaudit.model.options import Options
@@ -105,7 +105,7 @@ class Part:
         dtype = dtypes.coarsest(floats) if floats and not unit.is_hand_written else None
         target, args = _timed(function, deadline), Args(*stand_ins.tensors)
         call = Call.bind(backend, target, args, dtype, device=unit.device, seed=seed, options=options)
-        return call if unit.is_hand_written else replace(call, watched=call.watched._replace(strays=()))
+        return call if unit.is_hand_written else replace(call, watched=call.watched._replace(free_weights=()))
 
     def _positions(self) -> dict[str, str]:
         return {name: each.path for name, each in self.exits.items()}

@@ -9,9 +9,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NoReturn
 
-from gradaudit.locating import lines, recorders
-from gradaudit.locating.recorders.base import Finish, patch
-from gradaudit.model.errors import UsageError, describe, is_users
+from gradaudit import frameworks
+from gradaudit.frameworks.recording import call_sites
+from gradaudit.frameworks.recording.recorder import Finish
+from gradaudit.support.errors import UsageError, describe, is_users
+from gradaudit.support.patching import patch
 
 # A recorder imports its framework, so it waits until the script has, with whatever it put in the environment first.
 _NEEDS = {"torch": ("torch",), "tensorflow": ("tensorflow", "keras"), "jax": ("jax",)}
@@ -33,7 +35,7 @@ def run(script: Path, args: Sequence[str], finish: Finish) -> NoReturn:
         module = original(*given, **named)
         for name in [name for name in waiting if _is_loaded(name, _NEEDS[name])]:
             if waiting.pop(name, None):
-                recorders.create(name).lie_in_wait(str(script), finish, undo)
+                frameworks.recorder(name).lie_in_wait(str(script), finish, undo)
         return module
 
     sys.argv, sys.path[0] = [str(script), *args], str(script.resolve().parent)
@@ -46,7 +48,7 @@ def run(script: Path, args: Sequence[str], finish: Finish) -> NoReturn:
                 raise UsageError(f"{script} exited before its first backward pass, with: {stop.code}") from None
         except Exception as error:
             frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
-            places = [f"{lines.line(frame.filename, frame.lineno or 0)}: {frame.line}" for frame in frames]
+            places = [f"{call_sites.line(frame.filename, frame.lineno or 0)}: {frame.line}" for frame in frames]
             raise ScriptError(f"{script} raised {describe(error)}", places) from None
     raise UsageError(f"{script} ended without a backward pass, so there is no step to audit")
 

@@ -3,20 +3,22 @@
 import math
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
+from gradaudit.frameworks.recording.recorder import Recorder
+from gradaudit.frameworks.recording.units import Recording, Unit
 from gradaudit.locating import blame, non_finite
 from gradaudit.locating.calls import telling
-from gradaudit.locating.judging import Judge, add_reason
 from gradaudit.locating.parts import OutOfTime, Part
-from gradaudit.locating.recorders.base import Recorder
-from gradaudit.locating.units import Recording, Unit
-from gradaudit.locating.wishes import Wishes, fits
+from gradaudit.locating.search_options import SearchOptions, fits
+from gradaudit.locating.self_test import require_hooks
+from gradaudit.locating.unit_check import Judge, add_reason
 from gradaudit.model.causes import Cause
-from gradaudit.model.errors import backward_raised, unknown
-from gradaudit.model.report import Branch, Report
 from gradaudit.model.result import FINDINGS, Result
+from gradaudit.model.step_report import Branch, Report
+from gradaudit.support.errors import backward_raised, unknown
 from gradaudit.sweep import known
 
 _HOLDS_A_CULPRIT = "it cannot be judged apart from the faulty unit inside it"
@@ -43,10 +45,14 @@ class _Subject:
 
 
 class Search:
-    def __init__(self, recorder: Recorder, recording: Recording, wishes: Wishes) -> None:
-        self._recorder, self._recording, self._wishes = recorder, recording, wishes
-        deadline = time.monotonic() + (wishes.budget or math.inf)
-        self._judge = Judge(recorder, deadline, wishes.allow, wishes.seed, recording.error is not None)
+    def __init__(self, recorder: Recorder, recording: Recording, options: SearchOptions) -> None:
+        # Not before the step, since a script may have to configure its framework before any op runs. And in a new
+        # thread, which is outside whatever the script has entered.
+        with ThreadPoolExecutor(1) as thread:
+            thread.submit(require_hooks, recorder.backend.name).result()
+        self._recorder, self._recording, self._options = recorder, recording, options
+        deadline = time.monotonic() + (options.budget or math.inf)
+        self._judge = Judge(recorder, deadline, options.allow, options.seed, recording.error is not None)
         self._subjects: dict[str, _Subject] = {}
         for unit in recording.root.walk():
             self._add(unit)
@@ -62,7 +68,7 @@ class Search:
         """`starting` is told how many units are done, and which is next."""
         parts = [part for subject in self._subjects.values() for part in subject.parts]
         origin = non_finite.find(self._recorder, self._recording, parts)
-        if origin and self._wishes.covers(origin.unit.op):
+        if origin and self._options.covers(origin.unit.op):
             self._keep(self._subjects[origin.unit.op], origin.unit, blame.not_finite(origin), origin.line)
         for done, subject in enumerate(self._waiting):
             starting(done, subject.branch.op)
@@ -73,7 +79,7 @@ class Search:
                 for left in (each for each in self._waiting[done:] if not each.branch.result):
                     left.branch.unaudited = _OUT_OF_TIME
                 break
-        if self._recording.error and not self._failures() and not self._wishes.only:
+        if self._recording.error and not self._failures() and not self._options.only:
             root, reason = self._recording.root, backward_raised(self._recording.error)
             self._keep(self._subjects[root.op], root, Result.of(Cause.BACKWARD_RAISED, reason))
 
@@ -119,12 +125,12 @@ class Search:
 
     def _chosen(self) -> list[_Subject]:
         subjects = [subject for subject in self._subjects.values() if subject.parts]
-        for glob in self._wishes.only:
+        for glob in self._options.only:
             if not any(fits(op, glob) for op in self._subjects):
                 raise unknown("unit", glob, self._subjects)
         for op, subject in self._subjects.items():
-            subject.branch.unaudited = subject.branch.unaudited if self._wishes.covers(op) else None
-        return [subject for subject in subjects if self._wishes.covers(subject.branch.op)]
+            subject.branch.unaudited = subject.branch.unaudited if self._options.covers(op) else None
+        return [subject for subject in subjects if self._options.covers(subject.branch.op)]
 
     def _audit(self, subject: _Subject) -> None:
         chosen, verdicts = telling(subject.parts), list[tuple[Result, bool, Unit]]()
@@ -165,7 +171,7 @@ class Search:
 
     def _keep(self, subject: _Subject, unit: Unit, result: Result, line: str | None = None) -> None:
         line = line or blame.explain_stops(result, unit)
-        known.mark(self._labelled(result, unit, line), self._wishes.known)
+        known.mark(self._labelled(result, unit, line), self._options.known)
         subject.unit, subject.branch.result, subject.branch.unaudited = unit, result, None
 
     def _labelled(self, result: Result, unit: Unit, line: str | None) -> Result:
@@ -173,7 +179,7 @@ class Search:
         result.source = line or unit.callee.source or unit.site
         result.dtype = result.dtype or next((v.held.dtype.name for v in unit.outputs.values()), "float32")
         result.shapes = result.shapes or {name: list(value.held.shape) for name, value in unit.inputs.items()}
-        result.mode, result.execution, result.device, result.seed = "reverse", "eager", unit.device, self._wishes.seed
+        result.mode, result.execution, result.device, result.seed = "reverse", "eager", unit.device, self._options.seed
         result.id = f"{result.op}/{result.dtype}/reverse/eager/{result.seed}"
         return result
 

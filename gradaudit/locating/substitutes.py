@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gradaudit.locating import nesting
-from gradaudit.locating.recorders.base import Recorder
-from gradaudit.locating.units import Value, is_value
+from gradaudit.frameworks.recording import nesting
+from gradaudit.frameworks.recording.recorder import Recorder
+from gradaudit.frameworks.recording.units import Value, is_value
 from gradaudit.model import dtypes
 from gradaudit.model.arguments import Tensor
 

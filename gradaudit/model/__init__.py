@@ -1,1 +1,1 @@
-"""The nouns that every layer shares: plain data, vocabulary and errors."""
+"""The nouns that every layer shares: plain data, and its vocabulary."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 # Where a case sets one, it takes the place of the definition's.
-OPTIONS = ("outputs", "rtol", "baseline", "within", "method")
+OPTIONS = ("outputs", "rtol", "baseline", "within", "method", "backward")
 TIMEOUT = 300.0  # seconds, by default
 
 
@@ -38,6 +38,7 @@ class Case:
     baseline: str | None = None
     within: float | None = None
     method: str | None = None
+    backward: str | None = None
     allow: tuple[str, ...] = ()  # beside what the definition allows
     timeout: float = TIMEOUT
     stamp: str = ""  # a digest of the code, versions and settings that the result depends on

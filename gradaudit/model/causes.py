@@ -3,6 +3,9 @@
 from enum import StrEnum
 from typing import Literal, Self
 
+from gradaudit.support import memory
+from gradaudit.support.errors import UsageError
+
 Verdict = Literal["pass", "fail", "inconclusive", "unsupported", "error", "crash", "timeout"]
 
 
@@ -47,3 +50,8 @@ class Cause(StrEnum):
     OUT_OF_MEMORY = "out-of-memory", "error"
     CRASHED = "crashed", "crash"
     TIMED_OUT = "timed-out", "timeout"
+
+
+def cause_of(error: BaseException) -> Cause:
+    """For an exception that ended a check. A lack of memory says nothing against the op."""
+    return Cause.OUT_OF_MEMORY if memory.ran_out(error) and not isinstance(error, UsageError) else Cause.BROKEN

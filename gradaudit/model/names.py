@@ -5,14 +5,16 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from gradaudit.model.errors import UsageError, unknown
+from gradaudit.support.errors import UsageError, unknown
 
 REAL_DTYPES = ("float16", "bfloat16", "float32", "float64")
+NUMPY_DTYPES = ("float32", "float64")  # of a numpy op that declares none
 DTYPES = (*REAL_DTYPES, "complex64", "complex128")
 MODES = ("value", "reverse", "forward", "reverse-reverse", "forward-reverse", "forward-forward", "rejects")
 EXECUTIONS = ("eager", "graph", "dynamic", "jit")
 METHODS = ("jacobian", "probe")
-BACKENDS = ("tensorflow", "torch", "jax")
+AUTODIFFS = ("tensorflow", "torch", "jax")
+BACKENDS = (*AUTODIFFS, "numpy")
 DEVICE_KINDS = ("cpu", "gpu")
 SITUATIONS = (
     *("overwrites-upstream", "overwrites-input", "unwritten", "layout", "interleaved", "second-backward"),
@@ -42,7 +44,7 @@ _ALIASES = {
     "mode": {"vjp": "reverse", "backward": "reverse", "jvp": "forward"},
     "execution": {"xla": "jit"},
     "method": {},
-    "backend": {"tf": "tensorflow", "pytorch": "torch"},
+    "backend": {"tf": "tensorflow", "pytorch": "torch", "np": "numpy"},
 }
 
 

@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from gradaudit.model import names
-from gradaudit.model.errors import UsageError, unknown
+from gradaudit.support.errors import UsageError, unknown
 
 Selector = int | str  # an output's position or name
 
@@ -21,16 +21,19 @@ class Options:
     cotangent: Any = None
     allow: tuple[str, ...] = ()  # the situations and warnings that are accepted
     method: str | None = None  # None: by the size
+    backward: Any = None  # the backward pass under test, for a function in plain numpy
     atol: float = 0  # which only the stand-ins have
 
     @classmethod
     def of(
-        cls, outputs: Any, rtol: float, baseline: Any, within: float, allow: Any, method: Any, cotangent: Any = None
+        cls, outputs: Any, rtol: float, baseline: Any, within: float, allow: Any, method: Any, backward: Any
     ) -> "Options":
         if not (baseline is None or callable(baseline) or isinstance(baseline, str)):
             raise UsageError(f"baseline must be another implementation of the function, not {baseline!r}")
+        if not (backward is None or callable(backward) or isinstance(backward, str)):
+            raise UsageError(f"backward must be a function backward(dy, *inputs), not {type(backward).__name__}")
         chosen = () if outputs is None else selectors(outputs)
-        return cls(chosen, share(rtol), baseline, factor(within), cotangent, allowed(allow), method_named(method))
+        return cls(chosen, share(rtol), baseline, factor(within), None, allowed(allow), method_named(method), backward)
 
 
 def method_named(given: str | None) -> str | None:

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from gradaudit.model import pins
 from gradaudit.model.case import TIMEOUT
 from gradaudit.model.faults import faults_of
 from gradaudit.model.names import SITUATIONS
 from gradaudit.model.result import HeatMap, Result, pins_of
+from gradaudit.support import pins
 
 _GRADIENTS = 8  # lines for one result; the exports have them all
 _OTHER_FAULTS = 3
@@ -85,6 +85,7 @@ def replay_line(result: Result, draws: Mapping[str, Any] | None = None) -> str:
         ("--tolerance", case.tolerance, None),
         ("--rtol", case.rtol, None),
         *(("--outputs", selector, None) for selector in case.outputs or ()),
+        ("--backward", case.backward, None),
         ("--baseline", case.baseline, None),
         ("--within", case.within, None),
         ("--method", case.method, None),

@@ -6,9 +6,9 @@ from typing import Any
 
 from gradaudit.model import names
 from gradaudit.model.arguments import Args
-from gradaudit.model.errors import UsageError
 from gradaudit.model.options import Options
 from gradaudit.ops.draw import Draw
+from gradaudit.support.errors import UsageError
 
 Sampler = Callable[[Draw], Args]
 
@@ -53,7 +53,8 @@ def op(
     target: Any,
     *,
     name: str | None = None,
-    dtypes: Iterable[str] = names.REAL_DTYPES,
+    dtypes: Iterable[str] | None = None,
+    backward: Any = None,
     reference: Any = None,
     gradient: Callable[..., Any] | None = None,
     fixed: Sequence[Mapping[str, Any]] = (),
@@ -71,6 +72,8 @@ def op(
 
     target: the function, layer or module under audit, or its name as "module:attribute".
     name: the op's name; by default the sampler's.
+    dtypes: by default the four real ones, and with `backward`, float32 and float64.
+    backward: for a target in plain numpy, the backward pass under test: `backward(dy, *args, **kwargs)`.
     reference: the same function written in numpy or in the framework.
     gradient: for a gradient that is a convention, the rule in numpy: `gradient(dy, *args, **kwargs)`.
     fixed: cases that every sweep starts with, each given as values for the sampler's draws.
@@ -80,8 +83,10 @@ def op(
     """
     if not callable(target) and not isinstance(target, str):
         raise UsageError(f"an op's target must be callable or 'module:name', not {target!r}")
+    if dtypes is None:
+        dtypes = names.REAL_DTYPES if backward is None else names.NUMPY_DTYPES
     declared = names.canonical_list("dtype", [dtypes] if isinstance(dtypes, str) else map(names.of_dtype, dtypes))
-    options = Options.of(outputs, rtol, baseline, within, allow, method)
+    options = Options.of(outputs, rtol, baseline, within, allow, method, backward)
 
     def define(sampler: Sampler) -> Op:
         if not callable(sampler):

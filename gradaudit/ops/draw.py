@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gradaudit.model import dtypes, names, pins
+from gradaudit.model import dtypes, names
 from gradaudit.model.arguments import Tensor
-from gradaudit.model.errors import UsageError, unknown
-from gradaudit.model.seeds import stable_seed
+from gradaudit.support import pins
+from gradaudit.support.errors import UsageError, unknown
+from gradaudit.support.seeds import stable_seed
 
 MAX_ELEMENTS = 2**27  # over all of a case's tensors
 _PLANTINGS = ("none", "zeros", "ties")
@@ -28,7 +29,7 @@ class Ledger:
     """What a sampler is told to draw, and what it drew."""
 
     pins: Mapping[str, Any]  # these hold even outside a draw's range
-    wishes: Mapping[str, Any]  # these give way to it
+    preferred: Mapping[str, Any]  # these give way to it
     limit: int = MAX_ELEMENTS
     params: dict[str, Any] = field(default_factory=dict)
     planted: str | None = None
@@ -56,7 +57,7 @@ class Draw:
             rng = self.rng(name)
             value, luck = Int(rng.integers(low, high + 1)), rng.random()
             value = low if luck < 0.15 else high if luck < 0.35 else value | 1 if luck < 0.5 else value
-            value = Int(np.clip(self._ledger.wishes.get(name, value), low, high))
+            value = Int(np.clip(self._ledger.preferred.get(name, value), low, high))
         self._ledger.integers.append(name)
         gaps = [(value - low) >> shift for shift in range(max(value - Int(low), 0).bit_length())]
         return self._record(name, value, [Int(value - gap) for gap in gaps])
@@ -68,7 +69,7 @@ class Draw:
             value = Float(dtypes.rounded(self._pinned(name, Int | Float, "a number"), exact_in))
         else:
             _require_range(name, low, high)
-            value = np.clip(self._ledger.wishes.get(name, self.rng(name).uniform(low, high)), low, high)
+            value = np.clip(self._ledger.preferred.get(name, self.rng(name).uniform(low, high)), low, high)
             value = Float(_round_within(value, exact_in, low, high))
         plain = [number for number in (1.0, 0.5, 2.0) if low <= number <= high]
         return self._record(name, value, [] if value in plain else plain[:1])
@@ -79,8 +80,8 @@ class Draw:
             raise UsageError(f"draw '{name}' has no options")
         labels = _labels(options)
         if not self._claim(name):
-            wished = _exactly(self._ledger.wishes[name], labels) if name in self._ledger.wishes else []
-            position = wished[0] if wished else Int(self.rng(name).integers(len(options)))
+            chosen = _exactly(self._ledger.preferred[name], labels) if name in self._ledger.preferred else []
+            position = chosen[0] if chosen else Int(self.rng(name).integers(len(options)))
         elif matches := _meant_by(self._pins[name], labels):
             position = matches[0]
         else:
@@ -193,7 +194,7 @@ class Draw:
         shared = self.rng("planted")
         luck, tie = shared.random(), shared.choice([0.75, 1.0, -0.5, 0.25, 1.5])
         kind = "zeros" if luck < 0.2 else "ties" if luck < 0.4 else "none"
-        kind = _spelling(self._pins.get("planted", self._ledger.wishes.get("planted", kind)))
+        kind = _spelling(self._pins.get("planted", self._ledger.preferred.get("planted", kind)))
         if kind not in _PLANTINGS:
             raise unknown("value of 'planted':", kind, _PLANTINGS)
         self._ledger.planted, self._ledger.simpler["planted"] = kind, [] if kind == "none" else ["none"]

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gradaudit import backends
+from gradaudit import frameworks
 
 # On a cluster's worker, the folder that holds copies of the user's files under their original paths.
 mirror: Path | None = None
@@ -50,8 +50,9 @@ def scan_target(target: str, folders: list[Path]) -> Imports:
 
 
 def _follow(modules: list[str], folders: list[Path], found: Imports) -> None:
-    for top in {module.partition(".")[0] for module in modules} - {"", "gradaudit"}:
-        if framework := backends.of_module(top):
+    """Keras names no framework: a file may choose one for it, and loading TensorFlow ahead would come first."""
+    for top in {module.partition(".")[0] for module in modules} - {"", "gradaudit", "keras"}:
+        if framework := frameworks.of_module(top):
             found.frameworks.add(framework)
             continue
         for folder in folders:

@@ -3,7 +3,6 @@
 import inspect
 import io
 import json
-import pickle
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -12,11 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradaudit import backends
-from gradaudit.model import dtypes, reach, trees
+from gradaudit import frameworks
+from gradaudit.model import dtypes
 from gradaudit.model.arguments import Args, Tensor
-from gradaudit.model.errors import UsageError, describe, unknown
 from gradaudit.ops.draw import MAX_ELEMENTS
+from gradaudit.support import reach, trees
+from gradaudit.support.errors import UsageError, describe, unknown
 
 _INPUT, _UPSTREAM, _CALL = "input/", "upstream/", "call"
 
@@ -169,13 +169,10 @@ def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
 
 
 def _read_pt(path: Path) -> Any:
-    backend = backends.load("torch")
-    import torch
+    backend = frameworks.load("torch")
+    from gradaudit.frameworks.torch import pt_file
 
-    try:
-        found = torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        raise UsageError(f"{path} holds more than tensors and plain values, and loading it could run code") from None
+    found = pt_file.read(path)
     _require_small(path, sum(leaf.numel() for _, leaf in trees.flatten(found)[0] if backend.is_tensor(leaf)))
     return _each(lambda leaf: backend.array(leaf) if backend.is_tensor(leaf) else leaf, found)
 

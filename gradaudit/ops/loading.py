@@ -15,16 +15,17 @@ from typing import Any
 
 import numpy as np
 
-from gradaudit import backends
-from gradaudit.model import names, reach
+from gradaudit import frameworks
+from gradaudit.model import names
 from gradaudit.model.arguments import Args
 from gradaudit.model.case import Source
-from gradaudit.model.errors import UsageError, describe, unknown
 from gradaudit.model.options import Options
-from gradaudit.model.seeds import stable_seed
 from gradaudit.ops import catalogue, imports, inputs, toml_ops
 from gradaudit.ops.definition import Op
 from gradaudit.ops.draw import Draw
+from gradaudit.support import reach
+from gradaudit.support.errors import UsageError, describe, unknown
+from gradaudit.support.seeds import stable_seed
 
 
 def is_callable(spec: str) -> bool:
@@ -89,8 +90,8 @@ def resolve(target: Any) -> Any:
     module_name, _, path = (part.strip() for part in target.partition(":"))
     if not path:
         raise UsageError(f"the target '{target}' must have the form module:name")
-    if framework := backends.of_module(module_name):
-        backends.require(framework)
+    if framework := frameworks.of_module(module_name):
+        frameworks.require(framework)
     if str(Path.cwd()) not in sys.path:
         _add_to_path(Path.cwd())
     module = _as_users_code(f"importing {module_name}", lambda: importlib.import_module(module_name))
@@ -108,12 +109,14 @@ def resolve(target: Any) -> Any:
 
 def backend_of(op: Op) -> str:
     """The framework that an op is written in. Ops that name it are not imported to find out."""
-    if op.backend:
-        return op.backend
-    if isinstance(op.target, str) and (name := backends.of_module(op.target.partition(":")[0])):
+    if op.backend or op.options.backward is not None:
+        return op.backend or "numpy"
+    # Keras may take its framework from a file, and only says so once it is imported.
+    is_named = isinstance(op.target, str) and not op.target.strip().startswith("keras")
+    if is_named and (name := frameworks.of_module(op.target.partition(":")[0])):
         return name
     code = [resolve(op.target), op.sampler]
-    return backends.infer(code, written_beside=code)
+    return frameworks.written_in(code, beside=code) or frameworks.DEFAULT
 
 
 def _undefined(source: Source, name: str, target: Callable[..., Any]) -> Op:
@@ -145,7 +148,8 @@ def _from_shapes(source: Source, name: str, target: Callable[..., Any]) -> Op:
     def sampler(draw: Draw) -> Args:
         return Args(*(replace(draw.tensor(key, shape), name=name) for key, name, shape in drawn))
 
-    return Op(name, target, sampler, dtypes=names.REAL_DTYPES, backend=source.backend)
+    kinds = names.NUMPY_DTYPES if source.backend == "numpy" else names.REAL_DTYPES
+    return Op(name, target, sampler, dtypes=kinds, backend=source.backend)
 
 
 @cache
@@ -154,9 +158,9 @@ def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise UsageError(f"{path}: no such file")
     needs = imports.scan(path)
-    for framework in needs.frameworks & set(sys.modules):
-        # Layers made at import then have the same weights in every process.
-        backends.load(framework).context.seed(0)
+    # Layers made at import then have the same weights in every process. Keras draws its seeds from Python's.
+    for framework in {"numpy"} | (needs.frameworks & set(sys.modules)):
+        frameworks.load(framework).context.seed(0)
     path = path.resolve()
     root = imports.root_of(path)
     _add_to_path(Path.cwd())
@@ -202,6 +206,6 @@ def _as_users_code(what: str, run: Callable[[], Any]) -> Any:
         with chdir(Path.cwd()):  # other files are named relative to it
             return run()
     except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and (framework := backends.of_module(error.name or "")):
-            backends.require(framework)
+        if isinstance(error, ModuleNotFoundError) and (framework := frameworks.of_module(error.name or "")):
+            frameworks.require(framework)
         raise UsageError(f"{what} raised {describe(error)}") from None

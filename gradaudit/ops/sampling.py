@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradaudit.model import trees
 from gradaudit.model.arguments import Args, Tensor
 from gradaudit.model.case import Case
-from gradaudit.model.errors import UsageError
-from gradaudit.model.seeds import stable_seed
 from gradaudit.ops.definition import Op, Sampler
 from gradaudit.ops.draw import Draw, Ledger
+from gradaudit.support import trees
+from gradaudit.support.errors import UsageError
+from gradaudit.support.seeds import stable_seed
 
 # Around the tile sizes of real kernels, and long enough for a half-precision sum to stall.
 _EDGES = (127, 128, 129, 255, 257, 1025, 4097)
@@ -50,8 +50,8 @@ def pins_of(op: Op, case: Case) -> dict[str, Any]:
     return {**fixed, **case.pins}
 
 
-def sample(sampler: Sampler, case: Case, pins: Mapping[str, Any], wishes: Mapping[str, Any] | None = None) -> Sample:
-    return _sample(sampler, case, Ledger(pins, wishes or {}))
+def sample(sampler: Sampler, case: Case, pins: Mapping[str, Any], preferred: Mapping[str, Any] | None = None) -> Sample:
+    return _sample(sampler, case, Ledger(pins, preferred or {}))
 
 
 def _sample(sampler: Sampler, case: Case, ledger: Ledger) -> Sample:

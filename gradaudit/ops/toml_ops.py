@@ -5,12 +5,12 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from gradaudit.model import names, tables
 from gradaudit.model.arguments import Args
-from gradaudit.model.errors import UsageError, unknown
-from gradaudit.model.tables import Table, Words
+from gradaudit.ops import tables
 from gradaudit.ops.definition import Op, op
 from gradaudit.ops.draw import Draw
+from gradaudit.ops.tables import Table, Words
+from gradaudit.support.errors import UsageError, unknown
 
 Range = Annotated[list[int | float], Field(min_length=2, max_length=2)]
 Sizes = Annotated[
@@ -42,7 +42,8 @@ class _Op(Table):
     params: dict[str, Annotated[_Param, BeforeValidator(lambda v: v if isinstance(v, dict) else {"choices": [v]})]] = (
         Field(default_factory=dict)
     )
-    dtypes: Words = names.REAL_DTYPES
+    backward: str | None = None
+    dtypes: Words | None = None
     reference: str | None = None
     tags: Words = ()
     backend: str | None = None

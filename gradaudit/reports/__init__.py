@@ -3,9 +3,9 @@
 import importlib
 from pathlib import Path
 
-from gradaudit.model.errors import UsageError, unknown
 from gradaudit.model.result import Run
 from gradaudit.reports.files import write_atomically
+from gradaudit.support.errors import UsageError, unknown
 
 _FORMATS = {".csv": "csv", ".json": "json", ".xml": "junit", ".html": "html", ".md": "markdown"}
 

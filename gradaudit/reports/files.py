@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gradaudit.model.errors import UsageError
-from gradaudit.model.seeds import stable_seed
+from gradaudit.support.errors import UsageError
+from gradaudit.support.seeds import stable_seed
 
 _LONGEST_NAME = 255  # bytes, on the usual file systems
 

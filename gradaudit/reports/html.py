@@ -8,7 +8,7 @@ from jinja2 import Environment
 from gradaudit.model import prose
 from gradaudit.model.faults import faults_of
 from gradaudit.model.result import Result, Run
-from gradaudit.reports import faults, summary
+from gradaudit.reports import fault_groups, summary
 from gradaudit.reports.json import plain
 
 _MAX_HEAT_MAPS = 2000  # about 10 kB each
@@ -18,13 +18,13 @@ _SCRIPTS = ("data.js", "plot.js", "maps.js", "page.js")
 def render(run: Run) -> str:
     failures = [*summary.problems(run.results), *(result for result in run.results if result.known)]
     pictured = {id(result) for result in failures[:_MAX_HEAT_MAPS]}
-    groups = faults.grouped(run.results)
+    groups = fault_groups.grouped(run.results)
     numbers = {id(result): number for number, group in enumerate(groups, 1) for result in group.results}
     assets = files("gradaudit.reports") / "page"
     template = Environment(autoescape=True).from_string((assets / "page.html").read_text(encoding="utf-8"))
     return template.render(
         closing_line=summary.closing_line(run),
-        standings=faults.standings(run.results),
+        standings=fault_groups.standings(run.results),
         faults=groups,
         warnings=summary.warnings(run.results),
         environment=_flattened(run.environment),

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from gradaudit.model.errors import UsageError
 from gradaudit.model.result import Result
 from gradaudit.reports import json as stored
 from gradaudit.reports.files import beside, write_atomically
+from gradaudit.support.errors import UsageError
 
 
 class Journal:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from gradaudit.model.causes import Cause
-from gradaudit.model.errors import UsageError
 from gradaudit.model.result import Result, Run
+from gradaudit.support.errors import UsageError
 
 SCHEMA_VERSION = 1
 

@@ -5,16 +5,16 @@ import re
 
 from gradaudit.model import prose
 from gradaudit.model.result import Run
-from gradaudit.reports import faults, summary
+from gradaudit.reports import fault_groups, summary
 
 _MAX_ROWS = 100
 _MAX_FAULTS = 20
 
 
 def render(run: Run) -> str:
-    groups = faults.grouped(run.results)
+    groups = fault_groups.grouped(run.results)
     lines = [f"## gradaudit: {summary.counts_text(run.results) or 'no results'}", ""]
-    for heading, ops in faults.standings(run.results).items():
+    for heading, ops in fault_groups.standings(run.results).items():
         lines.append(f"- **{heading}:** {_text(prose.listed(ops, _MAX_ROWS))}")
     lines += ["", _text(summary.closing_line(run)), ""]
     lines += ["| op | dtype | mode | verdicts | max error | tolerance |", "|---|---|---|---|--:|--:|"]

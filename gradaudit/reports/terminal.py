@@ -12,7 +12,7 @@ from rich.text import Text
 
 from gradaudit.model import prose
 from gradaudit.model.result import HeatMap, Result, Run
-from gradaudit.reports import faults, summary
+from gradaudit.reports import fault_groups, summary
 
 _STYLES = {"pass": "green", "known": "cyan", "inconclusive": "yellow", "unsupported": "dim"}
 _HEADINGS = {"Verified": "green", "Known to be wrong": "cyan", "No gradient checked": "yellow"}
@@ -23,13 +23,13 @@ _NOTES = 8
 
 
 def show(console: Console, run: Run, verbose: bool = False) -> None:
-    for heading, ops in faults.standings(run.results).items():
+    for heading, ops in fault_groups.standings(run.results).items():
         names = text(prose.listed(ops, None if verbose else _LISTED))
         console.print(Text.assemble((f"{heading}: ", f"bold {_HEADINGS.get(heading, 'red')}"), names))
     if run.results:
         console.print()
         _show_table(console, run.results, verbose)
-    _show_faults(console, faults.grouped(run.results), verbose)
+    _show_faults(console, fault_groups.grouped(run.results), verbose)
     console.print()
     for note in _notes(run.results, verbose):
         console.print(note)
@@ -50,7 +50,7 @@ def _show_table(console: Console, results: Sequence[Result], verbose: bool) -> N
         console.print(f"{hidden:,} rows are not shown; -v, --format csv and --out report.html have them all.")
 
 
-def _show_faults(console: Console, groups: Sequence[faults.Group], verbose: bool) -> None:
+def _show_faults(console: Console, groups: Sequence[fault_groups.Group], verbose: bool) -> None:
     shown = groups if verbose else groups[: _DETAILED + _LISTED]
     for number, group in enumerate(shown, 1):
         console.print()

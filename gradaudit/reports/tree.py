@@ -7,8 +7,8 @@ from rich.text import Text
 from rich.tree import Tree
 
 from gradaudit.model import prose
-from gradaudit.model.report import Branch, Report
 from gradaudit.model.result import FINDINGS
+from gradaudit.model.step_report import Branch, Report
 from gradaudit.reports import summary, terminal
 from gradaudit.reports.terminal import text
 

@@ -1,7 +1,7 @@
 """`pytest --gradaudit`. Every pytest run loads this, so it imports nothing of weight."""
 
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import partial, wraps
 from typing import Any
@@ -65,15 +65,12 @@ class _Switch:
 
         return call
 
-    @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
-        report = yield
-        report.gradaudit = [self._calls, list(dict.fromkeys(self._remarks))]
-        self._calls, self._remarks = 0, []
-        return report
-
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: Any) -> None:
-        calls, said = getattr(report, "gradaudit", (0, []))
+        if not hasattr(report, "gradaudit"):  # or else it comes from one of xdist's workers, which did this
+            report.gradaudit = [self._calls, list(dict.fromkeys(self._remarks))]
+            self._calls, self._remarks = 0, []
+        calls, said = report.gradaudit
         self._total += calls
         self._lines += [f"{report.nodeid}: {remark}" for remark in said]
 

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gradaudit import backends
+from gradaudit import frameworks
+from gradaudit.frameworks.interface.stock_call import LeftToStock
+from gradaudit.stand_ins import decision
 
 
 def gradcheck(
@@ -74,14 +76,18 @@ def _require(holds: bool, message: str) -> None:
 
 def _run(name: str, given: dict[str, Any], modes: Sequence[str], batched: Sequence[str]) -> bool:
     __tracebackhide__ = True
-    backends.require("torch")
-    import torch
+    frameworks.require("torch")
+    from gradaudit.frameworks.torch import batching, stock  # late, so that the names can be imported without PyTorch
 
-    from gradaudit.stand_ins import torch_calls  # late, so that the names can be imported without PyTorch
-
-    is_decided, failure = torch_calls.verdict(given, modes, batched)
+    try:
+        call = stock.call_of(given)
+        is_decided, failure = decision.verdict(call, modes)
+    except LeftToStock as why:
+        is_decided, failure = decision.left_to_stock(str(why))
     if not is_decided:
-        return getattr(torch.autograd, name)(**{key: item for key, item in given.items() if item is not None})
+        return stock.run(name, given)
+    for mode in batched:
+        failure = failure or batching.failure(call.fn, call.inputs, mode, call.atol or 0)
     if failure and given["raise_exception"]:
-        raise torch_calls.GradcheckError(failure)
+        raise stock.GradcheckError(failure)
     return not failure

@@ -5,8 +5,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from gradaudit.model import tables
-from gradaudit.ops import imports, toml_ops
+from gradaudit.ops import imports, tables, toml_ops
 from gradaudit.sweep.known import Known
 from gradaudit.sweep.settings import FileSettings, Settings
 

@@ -5,27 +5,25 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from gradaudit import backends
-from gradaudit.backends.base import Backend
-from gradaudit.backends.context import DeviceLost
-from gradaudit.checks import entry, rejects
+from gradaudit import frameworks
+from gradaudit.checks import entry, rejects, running
 from gradaudit.checks.judgement import Checked
 from gradaudit.checks.subject.call import Call
+from gradaudit.frameworks.interface.backend import Backend
 from gradaudit.model.case import OPTIONS, Case
-from gradaudit.model.causes import Cause
-from gradaudit.model.errors import cause_of, describe
+from gradaudit.model.causes import Cause, cause_of
 from gradaudit.model.options import Options
 from gradaudit.model.result import Result
-from gradaudit.model.seeds import SEED_RANGE, stable_seed
 from gradaudit.ops import loading, sampling
 from gradaudit.ops.definition import Op
 from gradaudit.ops.draw import Ledger
-from gradaudit.sweep import half_only
+from gradaudit.support.errors import describe
+from gradaudit.support.seeds import SEED_RANGE, stable_seed
 
 
 def prepare(case: Case, seat: int) -> Case:
     """Load what the case needs, which is not the case's own time, and give it this worker's GPU."""
-    backend = backends.load(case.backend)
+    backend = frameworks.load(case.backend)
     if case.device.startswith("gpu"):
         backend.context.confine(case.device, seat)  # for a framework that the worker did not expect
     op = loading.find(case.source)
@@ -55,42 +53,29 @@ def examine(case: Case, op: Op | None = None, *, keep: bool = True) -> Checked:
 
 
 def attempt(
-    op: Op, case: Case, pins: Mapping[str, Any], wishes: Mapping[str, Any] | None = None, **how: bool
+    op: Op, case: Case, pins: Mapping[str, Any], preferred: Mapping[str, Any] | None = None, **how: bool
 ) -> tuple[Checked, Ledger | None]:
     """The case with the given draws, and the record of them. `how` is for `entry.examine`."""
-    backend, sample = backends.load(case.backend), None
-    try:
-        with backend.context.session(case.device, case.tf32):
-            backend.context.seed(_seed(case))
-            try:
-                sample = sampling.sample(op.sampler, case, pins, wishes)
-            except Exception as error:
-                return _broken_sampler(case, error), None
-            checked = _checked(backend, op, case, pins, sample, how)
-    except DeviceLost as lost:
-        checked = Checked(Result.of(Cause.CRASHED, str(lost)).label(case))
+    backend, sample = frameworks.load(case.backend), None
+
+    def drawn_and_examined() -> Checked:
+        nonlocal sample
+        backend.context.seed(_seed(case))
+        try:
+            sample = sampling.sample(op.sampler, case, pins, preferred)
+        except Exception as error:
+            return _broken_sampler(case, error)
+        if case.mode == "rejects":
+            return Checked(_rejects(backend, op, case, pins))
+        return entry.examine(bind(backend, op, case, sample), case.mode, case.execution, case.tolerance, **how)
+
+    checked = running.run(backend, case.device, case.tf32, drawn_and_examined)
     if sample is None:
-        return checked, None
+        return checked._replace(result=checked.result.label(case)), None
     result = checked.result.label(_as_drawn(case, sample))
     result.params, result.planted = sample.ledger.params, sample.ledger.planted
     result.shapes = result.shapes or sample.shapes
     return checked, sample.ledger
-
-
-def _checked(
-    backend: Backend, op: Op, case: Case, pins: Mapping[str, Any], sample: sampling.Sample, how: dict[str, bool]
-) -> Checked:
-    try:
-        if case.mode == "rejects":
-            return Checked(_rejects(backend, op, case, pins))
-        call = bind(backend, op, case, sample)
-        checked = entry.examine(call, case.mode, case.execution, case.tolerance, **how)
-        half_only.reconsider(checked.result, call)
-        return checked
-    except Exception as error:
-        return Checked(
-            Result.of(Cause.UNSUPPORTED if backend.is_unsupported(error) else cause_of(error), describe(error))
-        )
 
 
 def draws(case: Case) -> Result:
@@ -134,7 +119,8 @@ def bind(backend: Backend, op: Op, case: Case, sample: sampling.Sample) -> Call:
 def _options(op: Op, case: Case) -> Options:
     options = replace(op.options, **{name: getattr(case, name) for name in OPTIONS if getattr(case, name) is not None})
     options = replace(options, cotangent=None) if case.outputs else options  # it is of the op's own outputs
-    return replace(options, baseline=loading.resolve(options.baseline), allow=options.allow + case.allow)
+    baseline, backward = map(loading.resolve, (options.baseline, options.backward))
+    return replace(options, baseline=baseline, backward=backward, allow=options.allow + case.allow)
 
 
 def _rejects(backend: Backend, op: Op, case: Case, pins: Mapping[str, Any]) -> Result:

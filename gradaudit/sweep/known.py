@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationInfo, field_validator
 
 from gradaudit.model import names
-from gradaudit.model.errors import UsageError, unknown
 from gradaudit.model.faults import faults_of
 from gradaudit.model.result import FINDINGS, Fault, Result
-from gradaudit.model.tables import Table, Words
+from gradaudit.ops.tables import Table, Words
+from gradaudit.support.errors import UsageError, unknown
 
 _NO_PATTERN = "none"
 

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from gradaudit import backends
-from gradaudit.model.errors import UsageError
+from gradaudit import frameworks
 from gradaudit.ops import catalogue, imports, loading
+from gradaudit.support.errors import UsageError
 from gradaudit.sweep.selection import from_catalogue
 from gradaudit.sweep.settings import Settings
 
@@ -17,12 +17,14 @@ def needs(settings: Settings) -> imports.Imports:
             raise UsageError(f"{path}: no such file")
         if path and path.suffix.lower() == ".toml":
             ops = loading.in_file(path).values()
-            targets = [t for op in ops for t in (op.target, op.reference, op.options.baseline) if t]
+            targets = [
+                t for op in ops for t in (op.target, op.reference, op.options.baseline, op.options.backward) if t
+            ]
             scans += [imports.scan_target(target, [path.resolve().parent, Path.cwd()]) for target in targets]
             scans.append(imports.Imports({path.resolve()}, set()))
         elif path or loading.is_callable(spec):
             scans.append(imports.scan(path) if path else imports.scan_target(spec, [Path.cwd()]))
-    frameworks = set().union(*(scan.frameworks for scan in scans))
+    needed = set().union(*(scan.frameworks for scan in scans))
     # An installed package can add ops, but loading it would import its framework into this process.
     pool = [] if loading.plugins() else list(catalogue.ops().values())
     if pool and (settings.tags or not scans or any(map(loading.is_name, settings.ops))):
@@ -30,7 +32,7 @@ def needs(settings: Settings) -> imports.Imports:
             pool, [spec for spec in settings.ops if loading.is_name(spec)], settings, partial=bool(scans)
         )
         for op, _ in built_in:
-            backends.require(loading.backend_of(op))
-            frameworks.add(loading.backend_of(op))
-    scans += [imports.scan_target(settings.baseline, [Path.cwd()])] if settings.baseline else []
-    return imports.Imports(set().union(*(scan.files for scan in scans)), frameworks)
+            frameworks.require(loading.backend_of(op))
+            needed.add(loading.backend_of(op))
+    scans += [imports.scan_target(target, [Path.cwd()]) for target in (settings.baseline, settings.backward) if target]
+    return imports.Imports(set().union(*(scan.files for scan in scans)), needed)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gradaudit.model import names
 from gradaudit.model.case import Case
-from gradaudit.model.errors import UsageError
+from gradaudit.support.errors import UsageError
 from gradaudit.sweep.selection import Selected
 from gradaudit.sweep.settings import Settings
 

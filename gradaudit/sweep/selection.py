@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from gradaudit.model.case import Source
-from gradaudit.model.errors import UsageError, unknown
 from gradaudit.ops import catalogue, imports, loading
 from gradaudit.ops.definition import Op
+from gradaudit.support.errors import UsageError, unknown
 from gradaudit.sweep.settings import Settings
 
 
@@ -37,7 +37,8 @@ def select(settings: Settings) -> list[Selected]:
             found += [(op, Source(f"{spec}::{name}"), True, spec) for name, op in ops.items()]
         elif not loading.is_name(spec):
             defined = path and spec.rpartition("::")[2] in loading.in_file(path)
-            source = Source(spec) if defined else Source(spec, settings.shapes, settings.backend, settings.inputs)
+            backend = settings.backend or ("numpy" if settings.backward else None)
+            source = Source(spec) if defined else Source(spec, settings.shapes, backend, settings.inputs)
             found.append((loading.find(source), source, True, ""))
     if settings.shapes and not any(source.shapes for _, source, _, _ in found):
         raise UsageError("--shape is for a function without a definition; to size a defined op, use --set")
@@ -58,6 +59,8 @@ def select(settings: Settings) -> list[Selected]:
     selected: dict[str, Selected] = {}
     for op, source, named, bundle in found:
         own = Selected(op.name, source, loading.backend_of(op), op.dtypes, op.modes, op.tags, named, bundle)
+        if settings.backward and own.backend != "numpy":
+            raise UsageError(f"--backward is for a function in plain numpy, and '{op.name}' runs in {own.backend}")
         first = selected.setdefault(op.name, own)
         if named and not first.named:
             selected[op.name] = own

@@ -6,10 +6,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, ValidationError
 
-from gradaudit.model import names, options, tables
+from gradaudit.model import names, options
 from gradaudit.model.case import OPTIONS, TIMEOUT, Case
-from gradaudit.model.errors import UsageError, unknown
-from gradaudit.model.tables import Table, Words, spelt
+from gradaudit.ops import tables
+from gradaudit.ops.tables import Table, Words, spelt
+from gradaudit.support.errors import UsageError, unknown
 from gradaudit.sweep.known import Known
 
 _STDOUT_FORMATS = ("table", "csv", "json")
@@ -58,6 +59,7 @@ class FileSettings(Table):
     tf32: bool = False
     outputs: Annotated[Any, AfterValidator(lambda given: given if given is None else options.selectors(given))] = None
     rtol: Annotated[float, AfterValidator(options.share)] | None = None
+    backward: str | None = None
     baseline: str | None = None
     within: Annotated[float, AfterValidator(options.factor)] | None = None
     method: Annotated[str | None, AfterValidator(options.method_named)] = None

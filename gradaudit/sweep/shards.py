@@ -6,8 +6,8 @@ from itertools import zip_longest
 from typing import Any
 
 from gradaudit.model.case import TIMEOUT
-from gradaudit.model.errors import UsageError
 from gradaudit.model.result import Result, Run, Sweep, pins_of
+from gradaudit.support.errors import UsageError
 
 # The settings that decide which cases there are, and how they gate.
 _DECIDING = (

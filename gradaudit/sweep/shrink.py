@@ -32,7 +32,7 @@ def shrink(failure: Result) -> Shrunk:
     observations: list[Observation] = []
     deadline = time.monotonic() + _MAX_SECONDS
     pins = sampling.pins_of(op, case)
-    # What was pinned may lie outside its range. The rest are wishes, which give way when a range moves.
+    # What was pinned may lie outside its range. The rest are only preferred, and give way when a range moves.
     forced = set(failure.params if case.large else pins)
 
     def trial(draws: dict[str, Any], explain: bool = False) -> tuple[Result, Ledger | None]:

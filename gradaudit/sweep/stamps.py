@@ -9,9 +9,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from gradaudit.model.errors import is_hand_written, is_users
 from gradaudit.model.result import Sweep
 from gradaudit.ops import imports, loading, toml_ops
+from gradaudit.support.errors import is_hand_written, is_users
 from gradaudit.sweep import plan
 from gradaudit.sweep.selection import Selected
 from gradaudit.sweep.settings import Settings
@@ -36,6 +36,7 @@ def of_sweep(ops: Sequence[Selected], settings: Settings, environment: dict[str,
 def _code(selected: Selected, settings: Settings, binaries: bool) -> list[Any]:
     op, home = loading.find(selected.source), imports.file_of(selected.source.spec)
     parts = [op.target, op.sampler, op.reference, op.gradient, op.options.baseline, settings.baseline]
+    parts += [op.options.backward, settings.backward]
     modules = {module for part in parts if part for module in _modules(part)}
     files = {file for module in modules for file in _files(getattr(sys.modules.get(module), "__file__", None) or "")}
     # An installed package's other files go by its version.

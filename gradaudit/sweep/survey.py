@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
-from gradaudit import __version__, backends
-from gradaudit.backends.base import Backend
+from gradaudit import __version__, frameworks
+from gradaudit.frameworks.interface.backend import Backend
 from gradaudit.model.case import Case
-from gradaudit.model.errors import UsageError, describe, unknown
 from gradaudit.model.prose import listed
 from gradaudit.model.result import Sweep
 from gradaudit.ops import catalogue, imports, loading, sampling
+from gradaudit.support.errors import UsageError, describe, unknown
 from gradaudit.sweep import plan, stamps
 from gradaudit.sweep.selection import Selected, select
 from gradaudit.sweep.settings import Settings
@@ -32,20 +32,20 @@ class Survey(NamedTuple):
 def survey(settings: Settings) -> Survey:
     """Select the ops, and refuse what would spoil the whole sweep: a missing device, a bad target or pin."""
     ops, absences = _present(select(settings))
-    frameworks = [backends.load(name) for name in dict.fromkeys(op.backend for op in ops)]
-    for backend in frameworks:
+    backends = [frameworks.load(name) for name in dict.fromkeys(op.backend for op in ops)]
+    for backend in backends:
         backend.context.require(settings.device)
     for selected in ops:
         op = loading.find(selected.source)
         loading.resolve(op.target), loading.resolve(op.reference)
     if settings.set or settings.shapes or any(imports.file_of(op.source.spec) for op in ops):
         _check_draws(ops, settings)
-    machine = environment(frameworks, settings)
+    machine = environment(backends, settings)
     by_op = {op.name: stamps.of_op(op, settings, machine) for op in ops}
     return Survey(ops, machine, by_op, stamps.of_sweep(ops, settings, machine), [*absences, *_notes(ops, settings)])
 
 
-def environment(frameworks: Iterable[Backend], settings: Settings) -> dict[str, Any]:
+def environment(backends: Iterable[Backend], settings: Settings) -> dict[str, Any]:
     return {
         "gradaudit": __version__,
         "python": platform.python_version(),
@@ -54,7 +54,7 @@ def environment(frameworks: Iterable[Backend], settings: Settings) -> dict[str, 
         "numpy": version("numpy"),
         "device": settings.device,
         "tf32": settings.tf32,
-        **{backend.name: backend.context.environment() for backend in frameworks},
+        **{backend.name: backend.context.environment() for backend in backends},
     }
 
 

@@ -11,10 +11,10 @@ import pytest
 from gradaudit import check
 from gradaudit.checks.subject.layout import Layout, Slot
 from gradaudit.model.case import Source
-from gradaudit.model.errors import is_hand_written
 from gradaudit.ops import loading
-from tests.backends.frameworks import Torch
-from tests.backends.test_contract import f  # noqa: F401
+from gradaudit.support.errors import is_hand_written
+from tests.frameworks.dialects import Torch
+from tests.frameworks.test_contract import f  # noqa: F401
 from tests.helpers import audit, normal
 
 X = normal(2, 3)

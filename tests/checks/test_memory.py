@@ -7,8 +7,8 @@ import pytest
 
 import gradaudit
 from gradaudit import Args, Invalid, assert_gradients, check, compute_gradient
-from gradaudit.reports import faults
-from tests.backends import frameworks
+from gradaudit.reports import fault_groups
+from tests.frameworks import frameworks
 from tests.helpers import ROOT, audit, normal
 
 X = normal(3).astype("float32")
@@ -106,7 +106,7 @@ def test_a_sweep_gives_an_error_for_a_sampler_and_for_an_invalid_input(tf):
     invalid = Invalid("greedy", lambda d: Args(d.tensor("x", [3]), True), ValueError)
     [result] = audit(gradaudit.op(fn, invalid=[invalid])(draw), "float32", "rejects", cases=1)
     assert is_clear(result)
-    assert faults.standings([result]) == {"Out of memory": [result.op]}
+    assert fault_groups.standings([result]) == {"Out of memory": [result.op]}
 
 
 @pytest.mark.parametrize(

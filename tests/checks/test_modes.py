@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import gradaudit
-from gradaudit import Args, Invalid, backends, check
+from gradaudit import Args, Invalid, check, frameworks
 from gradaudit.checks.entry import examine
 from gradaudit.checks.subject.call import Call
 from gradaudit.model.arguments import Tensor
@@ -37,7 +37,7 @@ def test_a_correct_function_passes_in_every_mode():
 
 def test_modes_compose_to_third_order():
     def verdict(fn, mode):
-        call = Call.bind(backends.load("tensorflow"), fn, Args(Tensor.of("x", X, "float64")), "float64")
+        call = Call.bind(frameworks.load("tensorflow"), fn, Args(Tensor.of("x", X, "float64")), "float64")
         return examine(call, mode, "eager", None).result.verdict
 
     cosine = with_backward(tf.cos, lambda x, dy: -dy * tf.stop_gradient(tf.sin(x)))

@@ -9,7 +9,7 @@ import pytest
 
 from tests.helpers import Cli, environment
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
+pytestmark = [pytest.mark.isolated, pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")]
 
 HAZARDS = """
     import ctypes, os, sys, time

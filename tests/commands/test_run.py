@@ -6,11 +6,12 @@ import re
 import pytest
 
 import gradaudit
-from gradaudit import backends, reports
+from gradaudit import frameworks, reports
 from gradaudit.model.result import Run
 from tests.helpers import audit
 
 
+@pytest.mark.isolated
 def test_lrn_in_float16(cli):
     done = cli("run", "lrn", "--dtype", "float16", "--out", "r.json", "--out", "r.CSV", code=0)
     assert done.stderr == ""
@@ -84,7 +85,7 @@ def test_bad_usage_is_one_line(cli, args, message):
 
 
 def test_without_a_gpu_it_does_not_fall_back(cli):
-    if backends.load("tensorflow").context.count("gpu"):
+    if frameworks.load("tensorflow").context.count("gpu"):
         pytest.skip("there is a GPU")
     assert "sees no GPU" in cli.refusal("run", "lrn", "--device", "gpu", "--out", "r.json")
     assert not list(cli.folder.iterdir())

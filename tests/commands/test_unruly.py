@@ -10,7 +10,10 @@ from tests.commands.test_isolation import is_alive, wait_until
 from tests.helpers import strict_json
 
 pytest.importorskip("torch")
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals and C library")
+pytestmark = [
+    pytest.mark.isolated,
+    pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's signals and C library"),
+]
 OPS = """
     import ctypes, functools, os, subprocess, sys, time
     import torch, gradaudit

@@ -11,7 +11,7 @@ from gradaudit.model import names
 from tests.helpers import normal
 
 torch = pytest.importorskip("torch")
-from gradaudit.backends import torch_switches  # noqa: E402
+from gradaudit.frameworks.torch import switches as torch_switches  # noqa: E402
 
 X = torch.tensor(normal(2, 3), dtype=torch.float32)
 SWITCHES = [

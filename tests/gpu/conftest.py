@@ -2,13 +2,13 @@ import importlib.util
 
 import pytest
 
-from gradaudit import backends
-from tests.backends.frameworks import Jax, TensorFlow, Torch
+from gradaudit import frameworks
+from tests.frameworks.dialects import Jax, TensorFlow, Torch
 
 
 def on_a_gpu(name):
     module = pytest.importorskip(name)
-    if not backends.load(name).context.count("gpu"):
+    if not frameworks.load(name).context.count("gpu"):
         pytest.skip(f"{name} sees no GPU")
     return module
 

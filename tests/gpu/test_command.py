@@ -7,7 +7,7 @@ import pytest
 
 from tests.helpers import ROOT, environment
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.isolated]
 FLAGS = ["--device", "gpu", "--mode", "reverse"]
 OUT_OF_RANGE = """
 import torch

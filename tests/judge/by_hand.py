@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradaudit.backends.base import Backend, any_of
-from gradaudit.backends.context import Context
 from gradaudit.checks.entry import examine
 from gradaudit.checks.subject.call import Call
+from gradaudit.frameworks.interface.backend import Backend, any_of
+from gradaudit.frameworks.interface.context import Context
 from gradaudit.model.arguments import Args, Tensor
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from gradaudit.judge.differences import Differences, magnitudes
-from gradaudit.judge.methods.sparse import central_columns
-from gradaudit.model import arrays
+from gradaudit.judge.sparse import central_columns
+from gradaudit.support import arrays
 from tests.helpers import REAL_DTYPES, SMALLEST_FAULT
 from tests.judge.by_hand import Kernel, elementwise, judge
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from gradaudit.checks import derivative, oracles
-from gradaudit.judge import entry, inside, principles, rule
+from gradaudit.judge import inside, judging, principles, rule
 from gradaudit.judge.awkward import Awkward, awkward
 from gradaudit.model.causes import Cause
 from tests.helpers import ROOT, normal
@@ -210,8 +210,8 @@ def test_a_small_value_may_keep_the_error_of_a_term_near_1():
 def test_a_reference_may_have_another_slope_at_a_kink():
     problem = judge(relu, [0.0, 1.5], bound=1e-6).judgement.problem
     with np.errstate(all="ignore"):
-        assert not entry.by_reference(problem, lambda x, dy: dy * (x >= 0)).failure
-        assert entry.by_reference(problem, lambda x, dy: 2 * dy * (x >= 0)).failure
+        assert not judging.by_reference(problem, lambda x, dy: dy * (x >= 0)).failure
+        assert judging.by_reference(problem, lambda x, dy: 2 * dy * (x >= 0)).failure
 
 
 def test_a_mask_is_held_still_so_that_its_jump_does_not_pass_for_rounding():
@@ -220,11 +220,11 @@ def test_a_mask_is_held_still_so_that_its_jump_does_not_pass_for_rounding():
     problem = judge(masked, [0.3, 1], "float16").judgement.problem
     with np.errstate(all="ignore"):
         assert awkward(problem).found.tolist() == [False, True]
-        assert entry.by_differences(problem)[1].failure
+        assert judging.by_differences(problem)[1].failure
         unheld = replace(
             problem, known={awkward.__wrapped__: Awkward(*np.zeros((2, 2), bool))}, find_witness=lambda: None
         )
-        assert not entry.by_differences(unheld)[1].failure
+        assert not judging.by_differences(unheld)[1].failure
 
 
 @pytest.mark.parametrize(("output", "verdict"), [(1 - 2**-24, "pass"), (1 - 2**-18, "fail")])

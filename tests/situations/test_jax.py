@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.backends.frameworks import Jax
+from tests.frameworks.dialects import Jax
 from tests.helpers import normal
 from tests.situations.findings import QUIET, findings
 

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from gradaudit import check
-from tests.backends.frameworks import Torch
+from tests.frameworks.dialects import Torch
 from tests.helpers import normal
 from tests.situations.findings import QUIET, findings
 

@@ -11,7 +11,7 @@ from gradaudit.judge.ladder import Array
 from gradaudit.judge.repeated import Side
 from gradaudit.judge.tolerance import largest
 from gradaudit.model import dtypes
-from gradaudit.model.errors import is_by_hand
+from gradaudit.support.errors import is_by_hand
 
 # As powers of two: a loss scaler's first factor, and a mean over as many tokens as a large batch has.
 _LARGER, _SMALLER = 16, -24

@@ -8,7 +8,7 @@ import numpy as np
 
 from gradaudit.checks import diagnosis, progress
 from gradaudit.checks.judgement import Checked, Judgement
-from gradaudit.checks.situations import memory
+from gradaudit.checks.situations import buffers
 from gradaudit.checks.situations.stage import Finding, Stage
 from gradaudit.checks.situations.table import SITUATIONS, Situation
 from gradaudit.checks.subject.call import Call
@@ -18,9 +18,9 @@ from gradaudit.judge import accuracy
 from gradaudit.judge.streams import signed
 from gradaudit.judge.tolerance import ROUNDINGS, largest
 from gradaudit.model.causes import Cause
-from gradaudit.model.errors import survivable
-from gradaudit.model.memory import ran_out
 from gradaudit.model.result import Diagnosis, Fault, Notice, Result
+from gradaudit.support.errors import survivable
+from gradaudit.support.memory import ran_out
 
 Found = tuple[Situation, Finding]
 
@@ -52,7 +52,7 @@ def in_training(checked: Checked) -> Checked:
         return checked
     # A gradient that is wrong already is no oracle. Unwritten memory needs none, and may be why it is wrong.
     is_wrong = result.verdict == "fail"
-    situations = [each for each in SITUATIONS if not is_wrong or each.play is memory.unwritten]
+    situations = [each for each in SITUATIONS if not is_wrong or each.play is buffers.unwritten]
     tried: list[str] = []
     with warnings.catch_warnings(action="ignore"):  # the framework's own, about what we do here
         failures = list(_failures(judgement, situations, result, tried))

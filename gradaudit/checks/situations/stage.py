@@ -5,20 +5,20 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gradaudit.backends.capabilities import Native
-from gradaudit.backends.training import Pull
 from gradaudit.checks.judgement import Judgement
 from gradaudit.checks.situations.writes import Writes
 from gradaudit.checks.subject.program import or_nan
 from gradaudit.checks.wording import entry_at
+from gradaudit.frameworks.interface.capabilities import Native
+from gradaudit.frameworks.interface.training import Pull
 from gradaudit.judge import repeated
 from gradaudit.judge.evidence import Spot
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.repeated import Side
 from gradaudit.model import prose
-from gradaudit.model.errors import describe
-from gradaudit.model.memory import ran_out
+from gradaudit.support.errors import describe
+from gradaudit.support.memory import ran_out
 
 _GROUPS = 8  # tensors that are tried alone; more are dealt into this many groups, so that the cost stays linear
 _NAMED = 3  # members of a group, in a sentence

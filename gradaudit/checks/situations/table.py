@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gradaudit.checks.situations import formats, memory, parts, repeats, strides
+from gradaudit.checks.situations import buffers, formats, partial_use, repeats, strides
 from gradaudit.checks.situations.stage import Findings, Stage
 
 
@@ -23,20 +23,20 @@ _WRONG, _EITHER = ("wrong",), ("wrong", "raised")
 
 SITUATIONS = (
     Situation(
-        memory.overwrites_upstream,
+        buffers.overwrites_upstream,
         _WRONG,
         "in op(x) + h, as in a residual block, h needs the same upstream gradient afterwards",
         "store the result in a new tensor",
     ),
     Situation(
-        memory.overwrites_input,
+        buffers.overwrites_input,
         _WRONG,
         "the layer before may have saved that tensor for its own backward pass, and a later one may read it",
         "write into a new tensor, or declare the write, as with ctx.mark_dirty",
         explains=("second-backward",),
     ),
     Situation(
-        memory.unwritten,
+        buffers.unwritten,
         _WRONG,
         "memory is often clean in a test, and holds old tensors after a few training steps",
         "start from zeros, or write the masked and padded entries too",
@@ -61,13 +61,13 @@ SITUATIONS = (
         "only read what the forward pass saved",
     ),
     Situation(
-        parts.frozen_input,
+        partial_use.frozen_input,
         _EITHER,
         "fine-tuning freezes some weights, and a first layer's input needs no gradient",
         "compute each gradient under its own condition",
     ),
     Situation(
-        parts.unused_output,
+        partial_use.unused_output,
         _EITHER,
         "a loss often ignores an output, such as a final state",
         "treat a missing upstream gradient as zeros, and keep the other outputs' share",
@@ -79,7 +79,7 @@ SITUATIONS = (
         "return each gradient in new memory, and do not also write it to .grad",
     ),
     Situation(
-        memory.output_changed,
+        buffers.output_changed,
         _WRONG,
         "y += residual and in-place activations change an output before the backward pass",
         "return a tensor of its own and not a view, and save outputs with save_for_backward",

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from gradaudit.backends.base import Backend
-from gradaudit.backends.capabilities import State, Watched
 from gradaudit.checks.subject.layout import Layout, Slot
-from gradaudit.model import dtypes, trees
+from gradaudit.frameworks.interface.backend import Backend
+from gradaudit.frameworks.interface.capabilities import State, Watched
+from gradaudit.model import dtypes
 from gradaudit.model.arguments import Args, Tensor
-from gradaudit.model.errors import survivable
 from gradaudit.model.options import Options
-from gradaudit.model.reach import Found, Place
-from gradaudit.model.seeds import SEED_RANGE
+from gradaudit.support import trees
+from gradaudit.support.errors import survivable
+from gradaudit.support.reach import Found, Place
+from gradaudit.support.seeds import SEED_RANGE
 
 
 @dataclass
@@ -47,13 +48,19 @@ class Call:
     def bind(cls, backend: Backend, target: Callable[..., Any], args: Args, dtype: str | None, **rest: Any) -> "Call":
         """With `dtype` None, the layers that the call reaches decide it, or else the tensors do."""
         call = cls._with_weights(backend, target, args, dtype, (), rest)._watch()
-        if call.watched.strays:
-            call = cls._with_weights(backend, target, args, dtype, call.watched.strays, rest)._watch()
+        if call.watched.free_weights:
+            call = cls._with_weights(backend, target, args, dtype, call.watched.free_weights, rest)._watch()
         return call
 
     @classmethod
     def _with_weights(
-        cls, backend: Backend, target: Any, args: Args, dtype: str | None, strays: Sequence[Any], rest: dict[str, Any]
+        cls,
+        backend: Backend,
+        target: Any,
+        args: Args,
+        dtype: str | None,
+        free_weights: Sequence[Any],
+        rest: dict[str, Any],
     ) -> "Call":
         tensors, others, place = _find_tensors(backend, args, dtype)
 
@@ -68,7 +75,7 @@ class Call:
         box = [target]  # the target may itself be the tree that holds the weights
         roots = [Found(target, place=Place.item(box, 0)), *others]
         roots += [Found(tensor.origin) for tensor in tensors if tensor.origin is not None]
-        state = backend.can.state(roots, strays, warm_up)
+        state = backend.can.state(roots, free_weights, warm_up)
         if dtype is None and state.dtype:
             tensors = [_retyped(tensor, state.dtype) for tensor in tensors]
         floats = [tensor.dtype for tensor in tensors if tensor.wrt]
@@ -93,31 +100,36 @@ class Call:
                 replace(_retyped(tensor, dtype), dtype=tensor.dtype) if stays_wide else _retyped(tensor, dtype)
             )
         function = (lambda *a, **k: box[0](*a, **k)) if state.weights else target
+        function = backend.paired(function, rest.get("options", Options()).backward)
         return cls(backend, function, args, dtype, tensors, count, state, positions, place, **rest)
 
     def _watch(self) -> "Call":
         """With what autodiff says about one call. If that raises, so will the check's own first call."""
-        backend, names = self.backend, list[str]()
+        backend, names, is_inside = self.backend, list[str](), False
         if backend.can.watch is None:
             return self
         call = self.with_tensors(lambda tensor: replace(tensor, wrt=False) if tensor.optional else tensor)
         constants = [backend.tensor(array) for array in call.arrays(None)]
 
         def function(*inputs: Any) -> list[Any]:
+            nonlocal is_inside
+            is_inside = True
             named = call.results(call.target, [backend.can.copy(v) for v in call.merge(constants, inputs)], None)
-            names[:] = [name for name, _ in named]
+            names[:], is_inside = [name for name, _ in named], False
             return [leaf for _, leaf in named]
 
         try:
             watched = backend.can.watch(function, [c for c, t in zip(constants, call.tensors, strict=True) if t.wrt])
         except survivable():
+            if not is_inside:  # our own look failed, and without it some weights could go unaudited
+                raise
             return self
         finally:
             self.state.release()
             self.state.rewind()
-        # A variable that is given its values in place is used as it was, and no stray for that.
+        # A variable that is given its values in place is used as it was, and is no free weight for that.
         tied = {id(weight.variable) for weight in self.state.weights if weight.fixed_dtype}
-        watched = watched._replace(strays=[stray for stray in watched.strays if id(stray) not in tied])
+        watched = watched._replace(free_weights=[weight for weight in watched.free_weights if id(weight) not in tied])
         return replace(self, watched=watched, constant_outputs=tuple(names[i] for i in watched.constants))
 
     @cached_property

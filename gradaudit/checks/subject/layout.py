@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from gradaudit.model import dtypes
-from gradaudit.model.arrays import LONG
+from gradaudit.support.arrays import LONG
 
 _WITHIN_FLOAT32 = ("float16", "bfloat16", "float32")
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from gradaudit.backends.capabilities import Native
-from gradaudit.backends.context import parse_device
 from gradaudit.checks import progress
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.layout import Layout, Slot
+from gradaudit.frameworks.interface.capabilities import Native
+from gradaudit.frameworks.interface.context import parse_device
 from gradaudit.model import dtypes
-from gradaudit.model.arrays import LONG
-from gradaudit.model.errors import survivable
+from gradaudit.support.arrays import LONG
+from gradaudit.support.errors import survivable
 
 
 class Malformed(Exception):

@@ -9,8 +9,9 @@ from gradaudit.checks.subject import replays
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.layout import Layout, Slot
 from gradaudit.checks.subject.program import Program
-from gradaudit.model import dtypes, trees
-from gradaudit.model.errors import describe, survivable
+from gradaudit.model import dtypes
+from gradaudit.support import trees
+from gradaudit.support.errors import describe, survivable
 
 
 class BrokenDefinition(Exception):

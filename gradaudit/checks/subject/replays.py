@@ -17,7 +17,7 @@ from gradaudit.judge.differences import magnitudes
 from gradaudit.judge.function import Product
 from gradaudit.judge.streams import signed
 from gradaudit.judge.tolerance import ROUNDINGS, largest
-from gradaudit.model.errors import survivable
+from gradaudit.support.errors import survivable
 
 _NEARBY = (2**-7, 2**-6)  # of each input: enough to move it in any dtype
 

@@ -1,1 +1,1 @@
-"""Ways to gather evidence. Each yields an account for one input after another."""
+"""Ways to gather evidence. Each yields a report for one input after another."""

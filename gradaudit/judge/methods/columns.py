@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from gradaudit.judge import sparse
 from gradaudit.judge.differences import Differences, Direction
 from gradaudit.judge.ladder import MARGIN, Array, Estimate
-from gradaudit.judge.methods import sparse
 from gradaudit.judge.tolerance import ROUNDINGS, largest
 
 _WORTH_SCREENING = 3  # columns; the screen's own test costs as much as these

@@ -6,19 +6,19 @@ from dataclasses import replace
 import numpy as np
 
 from gradaudit.judge import tolerance
-from gradaudit.judge.evidence import Account, Evidence, Source
+from gradaudit.judge.evidence import Evidence, InputReport, Source
 from gradaudit.judge.function import Product
 from gradaudit.judge.ladder import Array, Estimate
 from gradaudit.judge.pooled.bias import with_bias
 from gradaudit.judge.problem import Problem, one_hot
 from gradaudit.judge.rule import glance, rule
-from gradaudit.judge.screen import screened
+from gradaudit.judge.screening import screened
 from gradaudit.judge.status import Status, explain, leave_out, tally
 
 _SAMPLED_OUTPUTS = 32  # in a large forward-mode case, where each costs a call of the rule
 
 
-def gather_by_rule(problem: Problem, backward: Product) -> Iterator[Account]:
+def gather_by_rule(problem: Problem, backward: Product) -> Iterator[InputReport]:
     """The rule is a reverse-mode product, whichever mode is judged."""
     if problem.reverse:
         return _gather(problem, backward, "rule")
@@ -36,11 +36,13 @@ def gather_by_rule(problem: Problem, backward: Product) -> Iterator[Account]:
     return _gather(problem, forward, "rule", ~np.isin(np.arange(problem.outputs), rows))
 
 
-def gather_by_reference(problem: Problem, reference: Product) -> Iterator[Account]:
+def gather_by_reference(problem: Problem, reference: Product) -> Iterator[InputReport]:
     return _gather(problem, reference, "reference")
 
 
-def _gather(problem: Problem, product: Product, source: Source, unsampled: Array | bool = False) -> Iterator[Account]:
+def _gather(
+    problem: Problem, product: Product, source: Source, unsampled: Array | bool = False
+) -> Iterator[InputReport]:
     truth = problem.subject.with_product(product, 0)
     problem = replace(problem, find_witness=lambda: truth)
 
@@ -63,5 +65,5 @@ def _gather(problem: Problem, product: Product, source: Source, unsampled: Array
         rulings.append((glance if rulings and rulings[0].failure else rule)(problem, dense))
         counted = rulings[0].status if problem.uses_jacobians else rulings[0].status.min(0)
         has_slope = bool((dense.scale > tolerance.underflow(problem)).any())
-        account = Account(block, tuple(rulings), tally(counted), has_slope)
-        yield with_bias(problem, replace(account, only_zeros=not account.judged))
+        report = InputReport(block, tuple(rulings), tally(counted), has_slope)
+        yield with_bias(problem, replace(report, only_zeros=not report.judged))

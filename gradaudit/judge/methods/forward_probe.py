@@ -6,21 +6,21 @@ from functools import reduce
 
 import numpy as np
 
+from gradaudit.judge import lines
 from gradaudit.judge.differences import Direction
-from gradaudit.judge.evidence import Account, Evidence, Ruling, hidden_share
+from gradaudit.judge.evidence import Evidence, InputReport, Ruling, hidden_share
 from gradaudit.judge.ladder import Array, Estimate
-from gradaudit.judge.methods import lines
 from gradaudit.judge.problem import Problem, one_hot
 from gradaudit.judge.rule import rule
-from gradaudit.judge.screen import screened
+from gradaudit.judge.screening import screened
 from gradaudit.judge.status import Status, explain, merged, tally
 
 
-def gather(problem: Problem) -> Iterator[Account]:
-    return (_account(problem, block) for block in problem.filled_blocks)
+def gather(problem: Problem) -> Iterator[InputReport]:
+    return (_report(problem, block) for block in problem.filled_blocks)
 
 
-def _account(problem: Problem, block: int) -> Account:
+def _report(problem: Problem, block: int) -> InputReport:
     rulings: list[Ruling] = []
     moving, kinks = np.isfinite(problem.x[problem.blocks[block]]), None
     for _ in range(2):
@@ -30,7 +30,7 @@ def _account(problem: Problem, block: int) -> Account:
             rulings.append(ruling)
             if ruling.failure:
                 narrowed = rule(problem, _one_element(problem, ruling.evidence, ruling.failure[1]))
-                return Account(block, (*rulings, narrowed), tally(ruling.status))
+                return InputReport(block, (*rulings, narrowed), tally(ruling.status))
         # Outputs that crossed a kink get another line, which goes round it.
         if kinks is not None or not any(np.isin(r.status, (Status.KINK, Status.CONTAMINATED)).any() for r in rulings):
             break
@@ -42,7 +42,7 @@ def _account(problem: Problem, block: int) -> Account:
     later = (np.where(r.numerical != 0, r.status, rulings[0].status) for r in rulings[1:])
     status = reduce(merged, later, rulings[0].status)
     hidden, _ = hidden_share(fullest.status, fullest.numerical, fullest.evidence.bar, fullest.evidence.scale[0, 0])
-    found = Account(block, tuple(rulings), tally(status), lines.has_slope(problem, block, rulings), hidden=hidden)
+    found = InputReport(block, tuple(rulings), tally(status), lines.has_slope(problem, block, rulings), hidden=hidden)
     return replace(found, only_zeros=not found.judged, kinks=kinks)
 
 

@@ -9,18 +9,18 @@ from dataclasses import replace
 import numpy as np
 
 from gradaudit.judge import tolerance
-from gradaudit.judge.evidence import Account, Evidence, hidden_share
+from gradaudit.judge.evidence import Evidence, InputReport, hidden_share
 from gradaudit.judge.ladder import MARGIN, Array, Estimate
 from gradaudit.judge.methods import columns
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.rule import glance, rule
-from gradaudit.judge.screen import screen, screened
+from gradaudit.judge.screening import screen, screened
 from gradaudit.judge.status import Status, explain, is_compared, is_judged, leave_out, tally
 
 _CLEARLY_NONZERO = 4 * MARGIN  # error bars; several times what a comparison allows
 
 
-def gather(problem: Problem) -> Iterator[Account]:
+def gather(problem: Problem) -> Iterator[InputReport]:
     units = np.eye(problem.outputs if problem.reverse else problem.x.size)
     theoretical = _turned(problem, problem.products(units, dtype=float))
     if not units.size:
@@ -41,7 +41,7 @@ def gather(problem: Problem) -> Iterator[Account]:
         got, want, bar, fit = (_turned(problem, m) for m in (theoretical[:, where], *truths[block], status[:, where]))
         scale = np.broadcast_to(scales[block], (len(vectors), 1))
         evidence = Evidence(block, vectors, got, want, bar, fit, scale, steepest=float(scales[block]), is_jacobian=True)
-        yield _account(problem, evidence)
+        yield _report(problem, evidence)
 
 
 def _turned(problem: Problem, matrix: Array) -> Array:
@@ -49,7 +49,7 @@ def _turned(problem: Problem, matrix: Array) -> Array:
     return matrix if problem.reverse else matrix.T
 
 
-def _account(problem: Problem, evidence: Evidence) -> Account:
+def _report(problem: Problem, evidence: Evidence) -> InputReport:
     entries = rule(problem, evidence)
     status, got, want, bar = (_turned(problem, m) for m in (entries.status, *entries.compared[:2], evidence.bar))
     # An output that is a huge constant, such as a masked logit, has wide bars and nothing to hide.
@@ -65,7 +65,7 @@ def _account(problem: Problem, evidence: Evidence) -> Account:
     whole_element = is_judged(status[problem.alive]).all(0).any() and problem.alive.any()
     only_zeros = not ((is_judged(entries.status) & nonzero).any() or whole_element)
     hidden, is_unseen = hidden_share(usable, want, bar, evidence.steepest)
-    found = Account(evidence.block, (entries, sums), tally(status), has_slope, only_zeros)
+    found = InputReport(evidence.block, (entries, sums), tally(status), has_slope, only_zeros)
     return replace(found, hidden=hidden, faint=is_unseen.max(0, initial=False), kinks=(status == Status.KINK).any(0))
 
 

@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradaudit.judge import tolerance
+from gradaudit.judge import lines, tolerance
 from gradaudit.judge.differences import FLOAT32_EPS, Direction
 from gradaudit.judge.ladder import Array
-from gradaudit.judge.methods import lines
 from gradaudit.judge.problem import Problem
-from gradaudit.judge.screen import screen
+from gradaudit.judge.screening import screen
 from gradaudit.judge.status import Status, explain, is_compared
-from gradaudit.model.arrays import dot, pieces, total
+from gradaudit.support.arrays import dot, pieces, total
 
 _SIGMAS = 5  # for a sum of errors with random signs
 _WITNESS_SHARE = 1 / 4  # of one entry's tolerance in float32, or in a wider dtype under test

@@ -10,18 +10,18 @@ from functools import cached_property
 
 import numpy as np
 
-from gradaudit.judge import rule, tolerance
+from gradaudit.judge import lines, rule, tolerance
 from gradaudit.judge.awkward import awkward
 from gradaudit.judge.differences import FLOAT32_EPS, Direction
-from gradaudit.judge.evidence import Account, Evidence, Ruling, Sample, Spot
+from gradaudit.judge.evidence import Evidence, InputReport, Ruling, Sample, Spot
 from gradaudit.judge.ladder import MARGIN, Array, Estimate
-from gradaudit.judge.methods import lines, together
+from gradaudit.judge.methods import together
 from gradaudit.judge.methods.projection import Products, Projection
 from gradaudit.judge.principles.terms import is_ignored
 from gradaudit.judge.problem import Problem
-from gradaudit.judge.screen import screened
+from gradaudit.judge.screening import screened
 from gradaudit.judge.status import Status, filled, is_compared, merged, tally
-from gradaudit.model.arrays import peak, piecewise, total
+from gradaudit.support.arrays import peak, piecewise, total
 
 _ROUNDS = 6  # of projections, each over the entries that the last one could not speak for
 _FEW, _SAMPLED = 0.25, 24  # where projections vouch for less than this share, this many entries get a ladder each
@@ -30,7 +30,7 @@ _CLEARLY = 16  # times a sum's resolution: a smaller entry is better off in a su
 _AS_ZERO = 2**-8  # of the gradient's absolute sum: zeros that could not hide more than this are right
 
 
-def gather(problem: Problem) -> Iterator[Account]:
+def gather(problem: Problem) -> Iterator[InputReport]:
     cotangents = problem.tested_vectors(0)
     subject, witness = problem.products(cotangents), problem.find_witness()
     kind = problem.rough if problem.is_half and not together.pays(problem) else float
@@ -41,9 +41,9 @@ def gather(problem: Problem) -> Iterator[Account]:
         if is_ignored(problem, block, own.witness):
             zero = Estimate(np.broadcast_to(0.0, own.subject.shape), np.zeros(1))
             ruling = rule.rule(problem, screened(problem, block, cotangents, own.subject, zero))
-            yield Account(block, (ruling,), tally(ruling.status[0]), only_zeros=not ruling.known.any())
+            yield InputReport(block, (ruling,), tally(ruling.status[0]), only_zeros=not ruling.known.any())
         else:
-            yield _Probe(problem, block, own).account(vouched.get(block))
+            yield _Probe(problem, block, own).report(vouched.get(block))
 
 
 class _Probe:
@@ -81,7 +81,7 @@ class _Probe:
     def has_failed(self) -> bool:
         return bool(self.rulings and self.rulings[-1].failure)
 
-    def account(self, vouched: together.Vouched | None) -> Account:
+    def report(self, vouched: together.Vouched | None) -> InputReport:
         problem = self.problem
         # While no ruling takes up memory.
         is_early = problem.is_large and not vouched and self.finite.any()
@@ -89,7 +89,7 @@ class _Probe:
         if chained := problem.find_witness() is not None:
             self._rule(self._against_witness())
             if self.has_failed:
-                return Account(self.block, tuple(self.rulings), tally(self.rulings[0].status.max(0)))
+                return InputReport(self.block, tuple(self.rulings), tally(self.rulings[0].status.max(0)))
         else:
             self._look_at_non_finite()
         if vouched:
@@ -105,13 +105,13 @@ class _Probe:
             covered = np.where(is_compared(own) & ~is_compared(covered), covered, own)
         return self._summed_up(merged(self.sampled, covered))
 
-    def _summed_up(self, status: Array) -> Account:
+    def _summed_up(self, status: Array) -> InputReport:
         if self.has_failed:
             last = self.rulings[-1]
             status[last.evidence.entry(np.flatnonzero(last.wrong[0]))] = Status.WRONG
         counts, has_slope = tally(status), lines.has_slope(self.problem, self.block, self.rulings)
         unexplained = bool(self.far_off and is_compared(self.covered).mean() < _FEW)
-        found = Account(self.block, tuple(self.rulings), counts, has_slope, unexplained=unexplained)
+        found = InputReport(self.block, tuple(self.rulings), counts, has_slope, unexplained=unexplained)
         # Under random signs, errors of one sign in many entries show only by the root of their number.
         below = counts[Status.BELOW_RESOLUTION]
         hidden = below and self._share(self.resolution * below**0.5)

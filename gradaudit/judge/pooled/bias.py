@@ -8,13 +8,13 @@ import numpy as np
 
 from gradaudit.judge.awkward import awkward
 from gradaudit.judge.differences import Direction
-from gradaudit.judge.evidence import Account, Pooled, Ruling
+from gradaudit.judge.evidence import InputReport, Pooled, Ruling
 from gradaudit.judge.ladder import MARGIN, Array
 from gradaudit.judge.problem import FAR, Problem
 from gradaudit.judge.status import Status
 from gradaudit.judge.streams import Random
 from gradaudit.judge.tolerance import largest, underflow
-from gradaudit.model.arrays import dot, pieces, piecewise, total
+from gradaudit.support.arrays import dot, pieces, piecewise, total
 
 _CONSTANTS = 1.5  # in eps: three constants that the dtype rounds, all the same way
 _SIGMAS = 5
@@ -41,22 +41,22 @@ class _Sample(NamedTuple):
     scatter: float  # the relative error that no factor explains
 
 
-def with_bias(problem: Problem, account: Account) -> Account:
-    """The account, with a test for bias where that can show more than single entries do."""
-    if account.fault or not problem.is_half or problem.bound is not None or problem.atol:
-        return account
+def with_bias(problem: Problem, report: InputReport) -> InputReport:
+    """The report, with a test for bias where that can show more than single entries do."""
+    if report.fault or not problem.is_half or problem.bound is not None or problem.atol:
+        return report
     formula = _CONSTANTS * problem.eps + problem.rtol
     allowed = formula + value_bias(problem)
     # Float32's single entries are too blunt to show a bias that the witness shares, and its long sums are not.
-    is_blunt = problem.oracle.is_narrow and not problem.oracle.is_half and not account.counts[Status.STAIRCASE]
-    found = _measured(problem, account.block, False, allowed) if is_blunt else None
-    found = found or _from_entries(problem, account, formula, allowed)
-    return replace(account, pooled=(*account.pooled, found)) if found else account
+    is_blunt = problem.oracle.is_narrow and not problem.oracle.is_half and not report.counts[Status.STAIRCASE]
+    found = _measured(problem, report.block, False, allowed) if is_blunt else None
+    found = found or _from_entries(problem, report, formula, allowed)
+    return replace(report, pooled=(*report.pooled, found)) if found else report
 
 
-def _from_entries(problem: Problem, account: Account, formula: float, allowed: float) -> Pooled | None:
+def _from_entries(problem: Problem, report: InputReport, formula: float, allowed: float) -> Pooled | None:
     """The entries at hand clear most gradients. Only a bias in them is worth other points."""
-    dense = [ruling for ruling in account.rulings if not ruling.evidence.is_jacobian]
+    dense = [ruling for ruling in report.rulings if not ruling.evidence.is_jacobian]
     fits = [fit for ruling in dense for fit in _clear_entries(problem, ruling)]
     if not fits:
         return None
@@ -66,7 +66,7 @@ def _from_entries(problem: Problem, account: Account, formula: float, allowed: f
         # No constant is rounded in the witness, so the value's bias says nothing of one that shows there too.
         allowed = formula if shared > formula else allowed
         if abs(bias) > allowed:
-            return _measured(problem, account.block, shared <= _TRUSTED * problem.eps, allowed)
+            return _measured(problem, report.block, shared <= _TRUSTED * problem.eps, allowed)
     limit, square = allowed + _SIGMAS * fit.error / _POINTS**0.5, fit.sum * fit.size
     return Pooled("bias", abs(bias), limit, 1 + bias, (1 + bias) * square, square)
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gradaudit.judge.evidence import Account, Pooled
+from gradaudit.judge import lines
+from gradaudit.judge.evidence import InputReport, Pooled
 from gradaudit.judge.ladder import Array
-from gradaudit.judge.methods import lines
 from gradaudit.judge.pooled import chords
 from gradaudit.judge.pooled.aims import Aim, aims
 from gradaudit.judge.pooled.bias import value_bias
@@ -19,7 +19,7 @@ from gradaudit.judge.problem import Problem
 from gradaudit.judge.status import Status
 from gradaudit.judge.streams import Random, signed
 from gradaudit.judge.tolerance import SHAKE, largest, norm, underflow
-from gradaudit.model.arrays import dot, total
+from gradaudit.support.arrays import dot, total
 
 RESOLVED = 1 / 4  # of the gradient: sums that allow more than this vouch for nothing
 _WORTH = 2**-8  # of the gradient: entries that could hide more than this get sums
@@ -34,27 +34,27 @@ _CURVE_SHARE = 3  # the two chords differ by this many times the short one's cur
 _CLEAN = 1 / 2  # of the rise: outputs that differ more between the two steps jump, and have no slope to speak of
 
 
-def with_sums(problem: Problem, account: Account) -> Account:
-    """The account, with sums if its entries leave doubt, or if they show a fault and are too few to show its size."""
-    if failure := account.failure:
+def with_sums(problem: Problem, report: InputReport) -> InputReport:
+    """The report, with sums if its entries leave doubt, or if they show a fault and are too few to show its size."""
+    if failure := report.failure:
         is_thin = failure.ruling.coverage < 0.5 and failure.evidence.source != "sides"
-        found = _Sums(problem, account.block).random() if is_thin else None
-        return replace(account, pooled=(found,)) if found else account
-    is_doubtful = account.hidden > _WORTH or account.unexplained or problem.oracle.is_half
-    if account.fault or not is_doubtful or account.counts[Status.STAIRCASE]:
-        return account
-    sums = _Sums(problem, account.block)
+        found = _Sums(problem, report.block).random() if is_thin else None
+        return replace(report, pooled=(found,)) if found else report
+    is_doubtful = report.hidden > _WORTH or report.unexplained or problem.oracle.is_half
+    if report.fault or not is_doubtful or report.counts[Status.STAIRCASE]:
+        return report
+    sums = _Sums(problem, report.block)
     found = sums.random()
     if found and found.is_wrong:
         found = sums.up_close(found) or sums.random(sceptical=True)
-    if not (found and found.is_wrong) and (aimed := sums.first_wrong(account.faint)):
+    if not (found and found.is_wrong) and (aimed := sums.first_wrong(report.faint)):
         found = aimed
     if not found or found.is_wrong or found.allowed > RESOLVED + problem.rtol:
-        return replace(account, pooled=(found,)) if found else account
+        return replace(report, pooled=(found,)) if found else report
     counts = Counter[Status]()
-    for status, count in account.counts.items():
+    for status, count in report.counts.items():
         counts[Status.IN_SUMS if status in _SUMMED else status] += count
-    return replace(account, pooled=(found,), counts=counts, only_zeros=False, unexplained=False, hidden=0)
+    return replace(report, pooled=(found,), counts=counts, only_zeros=False, unexplained=False, hidden=0)
 
 
 @dataclass

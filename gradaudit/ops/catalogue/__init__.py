@@ -7,15 +7,15 @@ from functools import cache
 from types import ModuleType
 
 from gradaudit.model import names
-from gradaudit.model.errors import UsageError
 from gradaudit.ops.definition import Op
+from gradaudit.support.errors import UsageError
 
 
 @cache
 def ops() -> dict[str, Op]:
     """Every op, tagged with its framework and family. A framework's ops are in the package of that name."""
     found: dict[str, Op] = {}
-    for backend in names.BACKENDS:
+    for backend in names.AUTODIFFS:
         package = importlib.import_module(f"{__name__}.{backend}")
         for info in pkgutil.iter_modules(package.__path__):
             # A bare family, such as linalg, must not bring in a framework that may not be installed.

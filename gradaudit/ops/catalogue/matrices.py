@@ -5,17 +5,17 @@ from typing import Any
 import numpy as np
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts
+from gradaudit.ops.catalogue import blocks
 from gradaudit.ops.definition import Sampler
 from gradaudit.ops.draw import Draw
 
 
 def matrix(draw: Draw) -> Args:
-    return Args(draw.tensor("a", (*parts.batch(draw), draw.int("rows", 1, 3), draw.int("columns", 1, 3))))
+    return Args(draw.tensor("a", (*blocks.batch(draw), draw.int("rows", 1, 3), draw.int("columns", 1, 3))))
 
 
 def square(**options: Any) -> Sampler:
-    return lambda draw: Args(draw.tensor("a", (*parts.batch(draw), *[draw.int("n", 1, 3)] * 2), **options))
+    return lambda draw: Args(draw.tensor("a", (*blocks.batch(draw), *[draw.int("n", 1, 3)] * 2), **options))
 
 
 def full_rank(draw: Draw, shape: tuple[int, ...]) -> Any:
@@ -25,16 +25,16 @@ def full_rank(draw: Draw, shape: tuple[int, ...]) -> Any:
 
 
 def invertible(draw: Draw) -> Args:
-    return Args(full_rank(draw, (*parts.batch(draw), *[draw.int("n", 1, 3)] * 2)))
+    return Args(full_rank(draw, (*blocks.batch(draw), *[draw.int("n", 1, 3)] * 2)))
 
 
 def rectangle(draw: Draw) -> Args:
-    return Args(full_rank(draw, (*parts.batch(draw), draw.int("rows", 1, 3), draw.int("columns", 1, 3))))
+    return Args(full_rank(draw, (*blocks.batch(draw), draw.int("rows", 1, 3), draw.int("columns", 1, 3))))
 
 
 def system(square: bool = True) -> Sampler:
     def sampler(draw: Draw) -> Args:
-        batch, rows = parts.batch(draw), draw.int("n", 1, 3)
+        batch, rows = blocks.batch(draw), draw.int("n", 1, 3)
         a = full_rank(draw, (*batch, rows, rows if square else draw.int("columns", 1, 3)))
         return Args(a, draw.tensor("b", (*batch, rows, draw.int("k", 1, 2))))
 

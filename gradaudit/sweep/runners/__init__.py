@@ -2,8 +2,8 @@
 
 import importlib.util
 
-from gradaudit.model.errors import UsageError
 from gradaudit.ops.imports import Imports
+from gradaudit.support.errors import UsageError
 from gradaudit.sweep.runners.base import Runner
 from gradaudit.sweep.settings import Settings
 

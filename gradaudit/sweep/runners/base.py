@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Self, TypeVar
 
 from gradaudit.model.causes import Cause
-from gradaudit.model.errors import UsageError
+from gradaudit.support.errors import UsageError
 
 In = TypeVar("In")
 Out = TypeVar("Out")

@@ -19,8 +19,8 @@ from typing import Any
 from distributed import Client, KilledWorker, WorkerPlugin, get_worker
 
 from gradaudit.model.causes import Cause
-from gradaudit.model.errors import UsageError
 from gradaudit.ops.imports import mirrored
+from gradaudit.support.errors import UsageError
 from gradaudit.sweep.runners.base import In, Lost, Out, Runner
 from gradaudit.sweep.runners.pool import Pool, PoolOptions
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from gradaudit.model.errors import UsageError, cause_of, describe
+from gradaudit.model.causes import cause_of
+from gradaudit.support.errors import UsageError, describe
 from gradaudit.sweep.runners import processes, surroundings, worker
 from gradaudit.sweep.runners.base import In, Lost, Out, Runner
 

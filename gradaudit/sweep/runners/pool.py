@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from pebble import ProcessExpired, ProcessPool
 
 from gradaudit.model.causes import Cause
-from gradaudit.model.errors import UsageError
+from gradaudit.support.errors import UsageError
 from gradaudit.sweep.runners import processes, worker
 from gradaudit.sweep.runners.base import SETUP_SECONDS, In, Lost, Out, Runner
 from gradaudit.sweep.runners.capacity import default_jobs

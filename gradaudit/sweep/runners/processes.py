@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from gradaudit.model.errors import UsageError
+from gradaudit.support.errors import UsageError
 
 _SET_CHILD_SUBREAPER = 36  # an option of Linux's prctl
 

@@ -17,8 +17,9 @@ from typing import Any
 import psutil
 
 from gradaudit.model.case import Case
-from gradaudit.model.errors import UsageError, cause_of, describe
+from gradaudit.model.causes import cause_of
 from gradaudit.model.result import Result
+from gradaudit.support.errors import UsageError, describe
 from gradaudit.sweep.runners.base import In, Lost, Out
 from gradaudit.sweep.runners.surroundings import output_to
 from gradaudit.sweep.runners.traces import RETIRED, Traces
@@ -38,7 +39,7 @@ _device = "cpu"  # as the sweep names it
 seat = 0  # this worker's place in its pool, which the worker that replaces it takes over
 
 
-def import_frameworks(frameworks: Iterable[str], logs: bool) -> None:
+def import_frameworks(names: Iterable[str], logs: bool) -> None:
     """Import without running an op: a process that has run one cannot be forked."""
     for name, value in _ENVIRONMENT.items():
         os.environ.setdefault(name, value)
@@ -48,15 +49,15 @@ def import_frameworks(frameworks: Iterable[str], logs: bool) -> None:
     gc.disable()
     # The start-up banner ignores every log level.
     with nullcontext() if logs else output_to(os.devnull):
-        for name in frameworks:
+        for name in names:
             with suppress(Exception):  # reported when a task needs the framework
-                importlib.import_module(f"gradaudit.backends.{name}")
+                importlib.import_module(f"gradaudit.frameworks.{name}.backend")
     # Otherwise each forked worker's collector walks, and so copies, all of them.
     gc.freeze()
     gc.enable()
 
 
-def start(frameworks: list[str], logs: bool, device: str, folder: str, mirror: str | None, seats: Any) -> None:
+def start(names: list[str], logs: bool, device: str, folder: str, mirror: str | None, seats: Any) -> None:
     global seat, _device
     # A Python handler cannot run while an op hangs, and the default action can.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -70,19 +71,21 @@ def start(frameworks: list[str], logs: bool, device: str, folder: str, mirror: s
         from gradaudit.ops import imports
 
         imports.mirror = Path(mirror)
-    import_frameworks(frameworks, logs)
-    from gradaudit import backends
+    import_frameworks(names, logs)
+    from gradaudit import frameworks
 
     # Before any of the user's code, whose first tensor would start every GPU.
-    for name in frameworks if device.startswith("gpu") else ():
+    for name in names if device.startswith("gpu") else ():
         with suppress(Exception), nullcontext() if logs else output_to(os.devnull):
-            backends.load(name).context.confine(device, seat)
+            frameworks.load(name).context.confine(device, seat)
 
 
 def perform(task: Callable[[In], Out], item: Any, traces: Traces, timeout: float) -> Out | Lost | UsageError:
     """Return plain data only: a framework's exception would make the parent import that framework."""
     global _memory_limit
-    from gradaudit.backends.context import Context  # late: numpy must not be imported before the environment is set
+    from gradaudit.frameworks.interface.context import (
+        Context,  # late: numpy must not be imported before the environment is set
+    )
 
     with output_to(traces.output), traces.state.open("w") as state:
         print(os.getpid(), file=state, flush=True)

@@ -4,9 +4,9 @@ from functools import partial
 from typing import Any
 
 from gradaudit.ops.catalogue import formulas, portable
+from gradaudit.ops.catalogue.blocks import ANY, COMPLEX, WIDE, unary, with_options
 from gradaudit.ops.catalogue.jax.shorthand import named
 from gradaudit.ops.catalogue.lazy import jax, jnp
-from gradaudit.ops.catalogue.parts import ANY, COMPLEX, WIDE, unary, with_options
 
 
 def _conv2d(x: Any, kernel: Any, stride: int, padding: int, groups: int) -> Any:

@@ -3,16 +3,16 @@
 from typing import Any
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import matrices, parts, portable
+from gradaudit.ops.catalogue import blocks, matrices, portable
+from gradaudit.ops.catalogue.blocks import ANY, BOTH, WIDE, unary, with_options
 from gradaudit.ops.catalogue.jax.shorthand import each, named
 from gradaudit.ops.catalogue.lazy import jax, jnp
-from gradaudit.ops.catalogue.parts import ANY, BOTH, WIDE, unary, with_options
 from gradaudit.ops.draw import Draw
 
 
 def _scanned(draw: Draw) -> Args:
-    shape = parts.shape(draw, last=(1, 5))
-    return Args(draw.tensor("x", shape), draw.choice("axis", range(len(shape))), parts.flag(draw, "reverse"))
+    shape = blocks.shape(draw, last=(1, 5))
+    return Args(draw.tensor("x", shape), draw.choice("axis", range(len(shape))), blocks.flag(draw, "reverse"))
 
 
 def _clamped(draw: Draw) -> Args:

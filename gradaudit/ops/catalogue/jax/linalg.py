@@ -4,9 +4,9 @@ from typing import Any
 
 from gradaudit.model.arguments import Args
 from gradaudit.ops.catalogue import matrices
+from gradaudit.ops.catalogue.blocks import BOTH, WIDE, WIDE_OR_COMPLEX, along_axis, with_options
 from gradaudit.ops.catalogue.jax.shorthand import each, named
 from gradaudit.ops.catalogue.lazy import jax, jnp
-from gradaudit.ops.catalogue.parts import BOTH, WIDE, WIDE_OR_COMPLEX, along_axis, with_options
 from gradaudit.ops.draw import Draw
 
 _ANY = WIDE_OR_COMPLEX

@@ -1,14 +1,14 @@
 """jax.numpy: element-wise functions, reductions, and ops that move entries about."""
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import matrices, parts, portable
+from gradaudit.ops.catalogue import blocks, matrices, portable
+from gradaudit.ops.catalogue.blocks import ANY, COMPLEX, KINDS, WIDE, WIDE_OR_COMPLEX, binary, unary, with_options
 from gradaudit.ops.catalogue.jax.shorthand import each
-from gradaudit.ops.catalogue.parts import ANY, COMPLEX, KINDS, WIDE, WIDE_OR_COMPLEX, binary, unary, with_options
 from gradaudit.ops.definition import Sampler
 from gradaudit.ops.draw import Draw
 
 _PADDINGS = ["constant", "edge", "reflect", "symmetric", "wrap", "mean", "linear_ramp"]
-_ALONG = parts.along_axis((1, 5))
+_ALONG = blocks.along_axis((1, 5))
 
 
 def _interpolated(draw: Draw) -> Args:
@@ -18,12 +18,12 @@ def _interpolated(draw: Draw) -> Args:
 
 
 def _quantile(draw: Draw) -> Args:
-    x = draw.tensor("x", parts.shape(draw, 1, 2, last=(2, 5)))
+    x = draw.tensor("x", blocks.shape(draw, 1, 2, last=(2, 5)))
     return Args(x, draw.tensor("q", (), 0.05, 0.95), axis=-1, method=draw.choice("method", ["linear", "midpoint"]))
 
 
 def _averaged(draw: Draw) -> Args:
-    shape = parts.shape(draw, 1, 2)
+    shape = blocks.shape(draw, 1, 2)
     return Args(draw.tensor("x", shape), -1, draw.tensor("weights", shape, 0.2, 2))
 
 
@@ -50,7 +50,7 @@ OPS = [
     *each("numpy", "cbrt", unary(0.1, 4)),
     *each("numpy", "fabs i0 deg2rad frexp modf nan_to_num", unary(-3, 3)),
     *each("numpy", "angle", unary(), ("float32", *COMPLEX)),
-    *each("numpy", "ldexp", lambda draw: Args(draw.tensor("x", parts.shape(draw)), draw.int("exponent", -3, 3))),
+    *each("numpy", "ldexp", lambda draw: Args(draw.tensor("x", blocks.shape(draw)), draw.int("exponent", -3, 3))),
     *each("numpy", "add multiply logaddexp logaddexp2", binary(), ANY),
     *each("numpy", "maximum minimum fmax arctan2 hypot copysign", binary()),
     *each("numpy", "divide", portable.quotient, ANY),

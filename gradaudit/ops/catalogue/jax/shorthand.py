@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gradaudit.ops.catalogue.parts import REAL
+from gradaudit.ops.catalogue.blocks import REAL
 from gradaudit.ops.definition import Op, Sampler, op
 
 

@@ -1,25 +1,25 @@
 """jax.scipy.special."""
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts, portable
+from gradaudit.ops.catalogue import blocks, portable
+from gradaudit.ops.catalogue.blocks import WIDE, binary, unary
 from gradaudit.ops.catalogue.jax.shorthand import each
-from gradaudit.ops.catalogue.parts import WIDE, binary, unary
 from gradaudit.ops.draw import Draw
 
 _SPECIAL = "scipy.special"
 
 
 def _polygamma(draw: Draw) -> Args:
-    return Args(draw.int("k", 0, 3), draw.tensor("x", parts.shape(draw), 0.5, 5))
+    return Args(draw.int("k", 0, 3), draw.tensor("x", blocks.shape(draw), 0.5, 5))
 
 
 def _confluent(draw: Draw) -> Args:
-    shape = parts.shape(draw, 0, 1)
+    shape = blocks.shape(draw, 0, 1)
     return Args(draw.tensor("a", shape, 0, 3), draw.tensor("b", shape, 0.5, 3), draw.tensor("x", shape, 0, 3))
 
 
 def _gauss(draw: Draw) -> Args:
-    shape = parts.shape(draw, 0, 1)
+    shape = blocks.shape(draw, 0, 1)
     a, b = (draw.tensor(name, shape, 0, 2) for name in "ab")
     return Args(a, b, draw.tensor("c", shape, 0.5, 3), draw.tensor("x", shape, 0, 0.7))
 

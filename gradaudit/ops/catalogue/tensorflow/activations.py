@@ -1,7 +1,7 @@
 """Activations."""
 
 from gradaudit.ops.catalogue import formulas
-from gradaudit.ops.catalogue.parts import between, unary, with_options
+from gradaudit.ops.catalogue.blocks import between, unary, with_options
 from gradaudit.ops.catalogue.portable import logits
 from gradaudit.ops.catalogue.tensorflow.shorthand import each
 

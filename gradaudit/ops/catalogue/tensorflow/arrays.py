@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts, portable
+from gradaudit.ops.catalogue import blocks, portable
+from gradaudit.ops.catalogue.blocks import KINDS, unary, with_options
 from gradaudit.ops.catalogue.lazy import tf
-from gradaudit.ops.catalogue.parts import KINDS, unary, with_options
 from gradaudit.ops.catalogue.tensorflow.shorthand import each, named
 from gradaudit.ops.definition import Sampler
 from gradaudit.ops.draw import Draw
@@ -20,19 +20,19 @@ def _with(arguments: Callable[[Draw, Shape], list[Any]], min_rank: int = 1) -> S
     """A tensor, then arguments that depend on its shape."""
 
     def sampler(draw: Draw) -> Args:
-        shape = parts.shape(draw, min_rank)
+        shape = blocks.shape(draw, min_rank)
         return Args(draw.tensor("x", shape), *arguments(draw, shape))
 
     return sampler
 
 
 def _axis(draw: Draw, shape: Shape) -> list[Any]:
-    return [parts.axis(draw, len(shape))]
+    return [blocks.axis(draw, len(shape))]
 
 
 def _permutation(draw: Draw, shape: Shape) -> list[Any]:
     order = draw.rng("order").permutation(len(shape))
-    return [(order - len(shape) * parts.flag(draw, "negative")).tolist(), parts.flag(draw, "conjugate")]
+    return [(order - len(shape) * blocks.flag(draw, "negative")).tolist(), blocks.flag(draw, "conjugate")]
 
 
 def _window(draw: Draw, shape: Shape) -> list[Any]:
@@ -45,19 +45,19 @@ def _paddings(draw: Draw, shape: Shape) -> list[Any]:
     widths = [
         [draw.int(f"{side}{i}", 0, min(n - (mode == "REFLECT"), 2)) for side in "lr"] for i, n in enumerate(shape)
     ]
-    fills = mode == "CONSTANT" and parts.flag(draw, "with_value")
+    fills = mode == "CONSTANT" and blocks.flag(draw, "with_value")
     return [widths, mode, draw.tensor("value", ()) if fills else 0]
 
 
 def _repeats(draw: Draw, shape: Shape) -> list[Any]:
-    axis = parts.axis(draw, len(shape))
+    axis = blocks.axis(draw, len(shape))
     return [draw.rng("repeats").integers(1, 3, shape[axis]).tolist(), axis]
 
 
 def _split(draw: Draw) -> Args:
     sizes = [draw.int("first", 0, 2), draw.int("second", 1, 2)]
     how = draw.choice("how", ["evenly", "by sizes", "with -1"])
-    x = draw.tensor("x", (*parts.batch(draw), 2 * sizes[1] if how == "evenly" else sum(sizes)))
+    x = draw.tensor("x", (*blocks.batch(draw), 2 * sizes[1] if how == "evenly" else sum(sizes)))
     return Args(x, {"evenly": 2, "by sizes": sizes, "with -1": [sizes[0], -1]}[how], -1)
 
 
@@ -69,8 +69,8 @@ _INDICES = {"0": 0, "-1": -1, "::-1": np.s_[::-1], "::2": np.s_[::2], "...,-1:":
 
 
 def _selected_rows(draw: Draw) -> Args:
-    shape = parts.shape(draw)
-    mask = draw.integers("mask", shape[:1] if parts.flag(draw, "by_row") else shape, 0, 1, dtype="bool")
+    shape = blocks.shape(draw)
+    mask = draw.integers("mask", shape[:1] if blocks.flag(draw, "by_row") else shape, 0, 1, dtype="bool")
     return Args(mask, draw.tensor("x", shape), draw.tensor("y", shape))
 
 
@@ -88,8 +88,8 @@ def _assigned(x: Any, value: Any) -> Any:
 
 
 def _assignment(draw: Draw) -> Args:
-    shape = parts.shape(draw)
-    value = (1, *shape[1:]) if not parts.flag(draw, "broadcast") else ()
+    shape = blocks.shape(draw)
+    value = (1, *shape[1:]) if not blocks.flag(draw, "broadcast") else ()
     return Args(draw.tensor("x", shape), draw.tensor("value", value))
 
 
@@ -97,12 +97,12 @@ _NO_CROP = [[0, 0], [0, 0]]
 
 OPS = [
     *each("identity squeeze", unary(), KINDS),
-    *named("identity_n", lambda x, y: tf.identity_n([x, y]), parts.binary(), KINDS),
+    *named("identity_n", lambda x, y: tf.identity_n([x, y]), blocks.binary(), KINDS),
     *named("check_numerics", lambda x: tf.debugging.check_numerics(x, "x"), unary()),
     *each("ensure_shape", _with(lambda draw, shape: [shape]), KINDS),
     *each("reshape", _with(lambda draw, shape: [draw.choice("to", [[-1], [1, -1], [-1, 1, 1]])]), KINDS),
     *each("expand_dims", _with(_axis), KINDS),
-    *each("unstack", _with(lambda draw, shape: [shape[axis := parts.axis(draw, len(shape))], axis]), KINDS),
+    *each("unstack", _with(lambda draw, shape: [shape[axis := blocks.axis(draw, len(shape))], axis]), KINDS),
     *each("transpose", _with(_permutation), KINDS),
     *each("reverse", _with(lambda draw, shape: [_axis(draw, shape)]), KINDS),
     *each("roll", _with(lambda draw, shape: [draw.int("shift", -3, 3), *_axis(draw, shape)]), KINDS),
@@ -114,7 +114,7 @@ OPS = [
     *each("boolean_mask", _with(lambda draw, shape: [draw.integers("mask", shape[:1], 0, 1, dtype="bool")]), KINDS),
     *each("concat stack", portable.joined, KINDS),
     *each("split", _split, KINDS),
-    *each("fill", lambda draw: Args(list(parts.shape(draw)), draw.tensor("value", ())), KINDS),
+    *each("fill", lambda draw: Args(list(blocks.shape(draw)), draw.tensor("value", ())), KINDS),
     *each("meshgrid", lambda draw: Args(*(draw.tensor(x, (draw.int(f"n{x}", 1, 3),)) for x in "xy")), KINDS),
     *each("linspace", lambda draw: Args(draw.tensor("start", ()), draw.tensor("stop", ()), draw.int("n", 1, 5))),
     *each("where", portable.selected, KINDS),

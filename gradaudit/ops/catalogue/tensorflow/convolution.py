@@ -3,7 +3,7 @@
 from typing import Any
 
 from gradaudit.model.arguments import Args, Tensor
-from gradaudit.ops.catalogue import parts
+from gradaudit.ops.catalogue import blocks
 from gradaudit.ops.catalogue.lazy import tf
 from gradaudit.ops.catalogue.tensorflow.shorthand import each, named
 from gradaudit.ops.definition import Sampler
@@ -77,12 +77,12 @@ def _morphology(draw: Draw) -> Args:
 
 
 def _bias(draw: Draw) -> Args:
-    shape, layout = parts.shape(draw, 2, 4), draw.choice("layout", ["N...C", "NC..."])
+    shape, layout = blocks.shape(draw, 2, 4), draw.choice("layout", ["N...C", "NC..."])
     return Args(draw.tensor("x", shape), draw.tensor("bias", (shape[-1 if layout == "N...C" else 1],)), layout)
 
 
 def _last_axis_bias(draw: Draw) -> Args:
-    shape = parts.shape(draw, 2)
+    shape = blocks.shape(draw, 2)
     return Args(draw.tensor("x", shape), draw.tensor("bias", shape[-1:]))
 
 

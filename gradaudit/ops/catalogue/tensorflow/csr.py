@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts
+from gradaudit.ops.catalogue import blocks
+from gradaudit.ops.catalogue.blocks import BOTH, WIDE_OR_COMPLEX, with_options
 from gradaudit.ops.catalogue.lazy import tf
-from gradaudit.ops.catalogue.parts import BOTH, WIDE_OR_COMPLEX, with_options
 from gradaudit.ops.catalogue.tensorflow.shorthand import named
 from gradaudit.ops.definition import Op, Sampler
 from gradaudit.ops.draw import Draw
@@ -19,7 +19,7 @@ def _square(*kinds: str) -> Sampler:
     """Each operand is "sparse" (its places, values and shape) or "dense"."""
 
     def sampler(draw: Draw) -> Args:
-        shape = (*parts.batch(draw), *[draw.int("n", 2, 3)] * 2)
+        shape = (*blocks.batch(draw), *[draw.int("n", 2, 3)] * 2)
 
         def operand(name: str, kind: str) -> Any:
             if kind == "dense":

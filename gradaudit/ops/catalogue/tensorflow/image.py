@@ -3,8 +3,8 @@
 from typing import Any
 
 from gradaudit.model.arguments import Args
+from gradaudit.ops.catalogue.blocks import WIDE, between, with_options
 from gradaudit.ops.catalogue.lazy import tf
-from gradaudit.ops.catalogue.parts import WIDE, between, with_options
 from gradaudit.ops.catalogue.tensorflow.shorthand import each, named
 from gradaudit.ops.definition import Sampler
 from gradaudit.ops.draw import Draw

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts, portable
+from gradaudit.ops.catalogue import blocks, portable
+from gradaudit.ops.catalogue.blocks import ANY, WIDE
 from gradaudit.ops.catalogue.lazy import tf
-from gradaudit.ops.catalogue.parts import ANY, WIDE
 from gradaudit.ops.catalogue.tensorflow.shorthand import each, named
 from gradaudit.ops.definition import Sampler
 from gradaudit.ops.draw import Draw
 
 
 def _gather(draw: Draw) -> Args:
-    shape = parts.shape(draw)
-    axis = parts.axis(draw, len(shape))
+    shape = blocks.shape(draw)
+    axis = blocks.axis(draw, len(shape))
     batch_dims = draw.int("batch_dims", 0, axis % len(shape))
     picks = draw.choice("picks", [(3,), (), (2, 2)])
     indices = draw.integers("indices", (*shape[:batch_dims], *picks), 0, shape[axis] - 1)
@@ -33,19 +33,19 @@ def _places(draw: Draw, shape: tuple[int, ...], repeat: bool = True) -> tuple[An
 
 
 def _gather_nd(draw: Draw) -> Args:
-    shape = parts.shape(draw)
+    shape = blocks.shape(draw)
     return Args(draw.tensor("x", shape), _places(draw, shape)[0])
 
 
 def _scatter_nd(draw: Draw) -> Args:
-    shape = parts.shape(draw)
+    shape = blocks.shape(draw)
     indices, picked = _places(draw, shape)
     return Args(indices, draw.tensor("updates", picked), list(shape))
 
 
 def _scattered(repeat: bool) -> Sampler:
     def sampler(draw: Draw) -> Args:
-        shape = parts.shape(draw)
+        shape = blocks.shape(draw)
         indices, picked = _places(draw, shape, repeat)
         return Args(draw.tensor("x", shape), indices, draw.tensor("updates", picked))
 
@@ -76,7 +76,7 @@ def _partitions(draw: Draw) -> Args:
 def _stitches(draw: Draw) -> Args:
     inner = draw.choice("inner", [(), (2,)])
     # Where an index repeats, the later value wins.
-    indices = [[0, 2], [1, 2 if parts.flag(draw, "overlap") else 3]]
+    indices = [[0, 2], [1, 2 if blocks.flag(draw, "overlap") else 3]]
     return Args(indices, [draw.tensor(name, (2, *inner)) for name in "xy"])
 
 
@@ -102,7 +102,7 @@ def _from_variable(sampler: Sampler) -> Sampler:
 
 def _read(draw: Draw) -> Args:
     """Only a traced function reads a variable through the registered gradient."""
-    return Args(tf.function(lambda x: tf.sin(x), autograph=False), *_from_variable(parts.unary())(draw).args)
+    return Args(tf.function(lambda x: tf.sin(x), autograph=False), *_from_variable(blocks.unary())(draw).args)
 
 
 OPS = [
@@ -111,7 +111,7 @@ OPS = [
     *named("resource_read", operator.call, _read, WIDE),
     *each("gather", _gather, ANY),
     *named("gather_v1", lambda x, indices: tf.raw_ops.Gather(params=x, indices=indices), portable.table_and_rows),
-    *each("nn.embedding_lookup", parts.with_options(portable.table_and_rows, max_norm=[None, 1.0])),
+    *each("nn.embedding_lookup", blocks.with_options(portable.table_and_rows, max_norm=[None, 1.0])),
     *named("embedding_lookup_sparse", _lookup_sparse, _bags),
     *each("gather_nd", _gather_nd, ANY),
     *each("scatter_nd", _scatter_nd, ANY),

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import matrices, parts
+from gradaudit.ops.catalogue import blocks, matrices
+from gradaudit.ops.catalogue.blocks import ANY, REAL, WIDE, unary
 from gradaudit.ops.catalogue.lazy import tf
 from gradaudit.ops.catalogue.matrices import shaped
-from gradaudit.ops.catalogue.parts import ANY, REAL, WIDE, unary
 from gradaudit.ops.catalogue.tensorflow.shorthand import named
 from gradaudit.ops.definition import Op, Sampler
 from gradaudit.ops.draw import Draw
@@ -24,7 +24,7 @@ def _raw(name: str, inputs: str, sampler: Sampler, dtypes: tuple[str, ...] = WID
 
 def _upstream_and_output(low: float, high: float) -> Sampler:
     def sampler(draw: Draw) -> Args:
-        shape = parts.shape(draw)
+        shape = blocks.shape(draw)
         return Args(draw.tensor("dy", shape), draw.tensor("y", shape, low, high))
 
     return sampler
@@ -49,7 +49,7 @@ def _cells(draw: Draw) -> Args:
     shapes = {"x": (steps, batch, width), "cs_prev": (batch, cells), "h_prev": (batch, cells)}
     shapes |= {"w": (width + cells, 4 * cells), "wci": (cells,), "wcf": (cells,), "wco": (cells,), "b": (4 * cells,)}
     tensors = {name: draw.tensor(name, shape, -1, 1) for name, shape in shapes.items()}
-    options = {"use_peephole": parts.flag(draw, "use_peephole"), "cell_clip": draw.choice("cell_clip", [-1.0, 0.5])}
+    options = {"use_peephole": blocks.flag(draw, "use_peephole"), "cell_clip": draw.choice("cell_clip", [-1.0, 0.5])}
     return Args(**tensors, seq_len_max=steps, **options)
 
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from gradaudit.model.arguments import Args
+from gradaudit.ops.catalogue.blocks import BOTH
 from gradaudit.ops.catalogue.lazy import keras
-from gradaudit.ops.catalogue.parts import BOTH
 from gradaudit.ops.catalogue.tensorflow.shorthand import named
 from gradaudit.ops.definition import Op
 from gradaudit.ops.draw import Draw

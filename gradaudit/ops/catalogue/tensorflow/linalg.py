@@ -3,13 +3,13 @@
 from typing import Any
 
 from gradaudit.model.arguments import Args
-from gradaudit.model.errors import UsageError
-from gradaudit.ops.catalogue import matrices, parts
+from gradaudit.ops.catalogue import blocks, matrices
+from gradaudit.ops.catalogue.blocks import ANY, BOTH, WIDE, WIDE_OR_COMPLEX, with_options
 from gradaudit.ops.catalogue.lazy import tf
-from gradaudit.ops.catalogue.parts import ANY, BOTH, WIDE, WIDE_OR_COMPLEX, with_options
 from gradaudit.ops.catalogue.tensorflow.shorthand import each, named
 from gradaudit.ops.definition import Sampler
 from gradaudit.ops.draw import Draw
+from gradaudit.support.errors import UsageError
 
 _ALIGNMENTS = ["RIGHT_LEFT", "LEFT_RIGHT"]
 
@@ -31,7 +31,7 @@ def _product(draw: Draw) -> Args:
 
 
 def _set_diag(draw: Draw) -> Args:
-    batch, n, band = parts.batch(draw), draw.int("n", 2, 3), parts.flag(draw, "band")
+    batch, n, band = blocks.batch(draw), draw.int("n", 2, 3), blocks.flag(draw, "band")
     diagonal = draw.tensor("diagonal", (*batch, 2, n) if band else (*batch, n))
     k = (0, 1) if band else 0
     return Args(draw.tensor("a", (*batch, n, n + 1)), diagonal, k=k, align=draw.choice("align", _ALIGNMENTS))
@@ -39,13 +39,13 @@ def _set_diag(draw: Draw) -> Args:
 
 def _diagonals(draw: Draw) -> Args:
     k = draw.choice("k", [0, 1, -1, (-1, 0)])
-    shape = (*parts.batch(draw), *([2] if isinstance(k, tuple) else []), draw.int("n", 2, 3))
+    shape = (*blocks.batch(draw), *([2] if isinstance(k, tuple) else []), draw.int("n", 2, 3))
     return Args(draw.tensor("a", shape), k=k, align=draw.choice("align", _ALIGNMENTS))
 
 
 def _banded(bands: int, main: int) -> Sampler:
     def sampler(draw: Draw) -> Args:
-        batch, n = parts.batch(draw), draw.int("n", 2, 4)
+        batch, n = blocks.batch(draw), draw.int("n", 2, 4)
         values = draw.tensor("off_diagonal", (*batch, bands, n), -0.8, 0.8).values
         values[..., main, :] += 3
         return Args(draw.given("bands", values), draw.tensor("b", (*batch, n, draw.int("k", 1, 2))))

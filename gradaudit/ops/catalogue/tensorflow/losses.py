@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import formulas, parts
+from gradaudit.ops.catalogue import blocks, formulas
+from gradaudit.ops.catalogue.blocks import WIDE, between, with_options
 from gradaudit.ops.catalogue.lazy import keras, tf
-from gradaudit.ops.catalogue.parts import WIDE, between, with_options
 from gradaudit.ops.catalogue.tensorflow.shorthand import each, named
 from gradaudit.ops.definition import Op, Sampler
 from gradaudit.ops.draw import Draw
@@ -15,7 +15,7 @@ from gradaudit.ops.draw import Draw
 
 def _pair(labels: tuple[float, float], outputs: tuple[float, float]) -> Sampler:
     def sampler(draw: Draw) -> Args:
-        shape = parts.shape(draw, 1, 2, last=(2, 4))
+        shape = blocks.shape(draw, 1, 2, last=(2, 4))
         return Args(draw.tensor("labels", shape, *labels), draw.tensor("outputs", shape, *outputs))
 
     return sampler
@@ -23,13 +23,13 @@ def _pair(labels: tuple[float, float], outputs: tuple[float, float]) -> Sampler:
 
 def _distribution(draw: Draw) -> Args:
     """Labels that sum to 1, as the op requires. Halves and quarters do so exactly in every dtype."""
-    shape = parts.shape(draw, 1, 2, last=(2, 4))
+    shape = blocks.shape(draw, 1, 2, last=(2, 4))
     labels = draw.rng("labels").multinomial(4, formulas.softmax(np.zeros(shape[-1])), shape[:-1]) / 4
     return Args(draw.given("labels", labels), draw.tensor("logits", shape))
 
 
 def _classes(draw: Draw) -> Args:
-    shape = parts.shape(draw, 1, 3, last=(2, 4))
+    shape = blocks.shape(draw, 1, 3, last=(2, 4))
     return Args(draw.integers("labels", shape[:-1], 0, shape[-1] - 1), draw.tensor("logits", shape))
 
 
@@ -56,7 +56,7 @@ OPS = [
     *named(
         "ctc_loss",
         _ctc,
-        lambda draw: Args(draw.tensor("logits", (draw.int("steps", 2, 3), 1, 3)), parts.flag(draw, "sparse")),
+        lambda draw: Args(draw.tensor("logits", (draw.int("steps", 2, 3), 1, 3)), blocks.flag(draw, "sparse")),
         ("float32",),
     ),
     *_keras("mean_squared_error mean_absolute_error huber log_cosh cosine_similarity", _pair((-2, 2), (-2, 2))),

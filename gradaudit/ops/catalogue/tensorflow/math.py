@@ -3,20 +3,20 @@
 from typing import Any
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts, portable
+from gradaudit.ops.catalogue import blocks, portable
+from gradaudit.ops.catalogue.blocks import ANY, COMPLEX, WIDE, binary, unary
 from gradaudit.ops.catalogue.lazy import tf
-from gradaudit.ops.catalogue.parts import ANY, COMPLEX, WIDE, binary, unary
 from gradaudit.ops.catalogue.tensorflow.shorthand import each, named
 from gradaudit.ops.draw import Draw
 
 
 def _several(draw: Draw) -> Args:
-    shape = parts.shape(draw, 0)
+    shape = blocks.shape(draw, 0)
     return Args([draw.tensor(f"x{i}", shape) for i in range(draw.int("terms", 1, 3))])
 
 
 def _polynomial(draw: Draw) -> Args:
-    shape = parts.shape(draw, 0, 2)
+    shape = blocks.shape(draw, 0, 2)
     return Args([draw.tensor(f"c{i}", ()) for i in range(draw.int("terms", 1, 4))], draw.tensor("x", shape))
 
 
@@ -37,7 +37,7 @@ OPS = [
     *named("log_complex", "math.log", unary(), COMPLEX),
     *named("acosh_complex", "acosh", unary(), COMPLEX),
     *named("inv", lambda x: tf.raw_ops.Inv(x=x), unary(0.3, 3), ANY),
-    *named("cast", _cast, parts.with_options(unary(), to=["float32", "float64", "float16", "complex64"])),
+    *named("cast", _cast, blocks.with_options(unary(), to=["float32", "float64", "float16", "complex64"])),
     *each("add subtract multiply math.squared_difference math.multiply_no_nan", binary(), ANY),
     *named("add_v1", lambda x, y: tf.raw_ops.Add(x=x, y=y), binary()),
     *each("maximum minimum atan2", binary()),

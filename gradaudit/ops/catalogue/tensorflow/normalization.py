@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts
+from gradaudit.ops.catalogue import blocks
 from gradaudit.ops.catalogue.lazy import tf
 from gradaudit.ops.catalogue.tensorflow.shorthand import each, named
 from gradaudit.ops.definition import Op, op
@@ -42,7 +42,7 @@ def lrn(draw: Draw) -> Args:
 
 
 def _batch_norm(draw: Draw) -> Args:
-    shape = parts.shape(draw, 1, 2)
+    shape = blocks.shape(draw, 1, 2)
     statistics = draw.tensor("mean", shape[-1:]), draw.tensor("variance", shape[-1:], 0.2, 2)
     return Args(draw.tensor("x", shape), *statistics, *(draw.tensor(n, shape[-1:]) for n in ("offset", "scale")), 0.125)
 
@@ -58,19 +58,19 @@ def _fused(version: str) -> list[Op]:
         x = draw.tensor("x", (draw.int("batch", 1, 2), 2, draw.int("w", 1, 2), *channels))
         scale, offset = (draw.tensor(name, channels, dtype="float32") for name in ("scale", "offset"))
         statistics = (draw.tensor(name, channels, 0.5, 2, dtype="float32", wrt=False) for name in ("mean", "variance"))
-        return Args(x, scale, offset, *statistics, parts.flag(draw, "training"))
+        return Args(x, scale, offset, *statistics, blocks.flag(draw, "training"))
 
     dtypes = ("float16", "bfloat16", "float32") if version else ("float32",)
     return named(f"fused_batch_norm_{version.lower() or 'v1'}", target, sampler, dtypes)
 
 
 def _dropout(draw: Draw) -> Args:
-    return Args(draw.tensor("x", parts.shape(draw, last=(2, 6))), draw.choice("rate", [0.5, 0.25, 0.0]))
+    return Args(draw.tensor("x", blocks.shape(draw, last=(2, 6))), draw.choice("rate", [0.5, 0.25, 0.0]))
 
 
 OPS = [
     *each("nn.batch_normalization", _batch_norm),
     *(op for version in ("", "V2", "V3") for op in _fused(version)),
-    *each("math.l2_normalize", parts.along_axis((1, 4)), parts.ANY),
+    *each("math.l2_normalize", blocks.along_axis((1, 4)), blocks.ANY),
     *each("nn.dropout", _dropout),
 ]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue.parts import WIDE, binary, unary
+from gradaudit.ops.catalogue.blocks import WIDE, binary, unary
 from gradaudit.ops.catalogue.tensorflow.shorthand import named
 from gradaudit.ops.definition import Op, Sampler
 from gradaudit.ops.draw import Draw

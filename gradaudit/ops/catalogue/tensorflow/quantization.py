@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts
+from gradaudit.ops.catalogue import blocks
 from gradaudit.ops.catalogue.lazy import tf
 from gradaudit.ops.definition import Invalid, Op, op
 from gradaudit.ops.draw import Draw
@@ -37,9 +37,9 @@ def _straight_through(dy: Array, x: Array, min: Any, max: Any, num_bits: int, na
 def _sample(draw: Draw, per_channel: bool) -> tuple[Any, Any, Any, dict[str, Any]]:
     options: dict[str, Any] = {
         "num_bits": draw.choice("num_bits", [8, 7]),
-        "narrow_range": parts.flag(draw, "narrow_range"),
+        "narrow_range": blocks.flag(draw, "narrow_range"),
     }
-    shape = parts.shape(draw, 1, 2, last=(1, 8))
+    shape = blocks.shape(draw, 1, 2, last=(1, 8))
     levels = 2 ** options["num_bits"] - 1 - options["narrow_range"]
     step = 2.0 ** -draw.int("step_bits", 0, 6)
     below_zero = draw.int("below_zero", 0, levels - 1) + (np.arange(shape[-1]) % 2 if per_channel else 0)
@@ -76,7 +76,7 @@ def _non_scalar(bound: str) -> Invalid:
 
 
 def _ranged(draw: Draw) -> Args:
-    x = draw.tensor("x", parts.shape(draw, 1, 2, last=(1, 8)), -2, 2)
+    x = draw.tensor("x", blocks.shape(draw, 1, 2, last=(1, 8)), -2, 2)
     return Args(x, draw.tensor("min", (), -1.5, -0.5), draw.tensor("max", (), 0.5, 1.5))
 
 
@@ -96,7 +96,7 @@ def _requantized(version: str) -> Op:
         return dy, 0 * low, 0 * high
 
     name, rule = f"quantize_and_dequantize_{version.lower()}", _inside if version == "V4" else unclipped
-    return op(target, name=name, dtypes=parts.WIDE, gradient=rule)(_ranged)
+    return op(target, name=name, dtypes=blocks.WIDE, gradient=rule)(_ranged)
 
 
 _PREFIX = "tensorflow:quantization.fake_quant_with_min_max"

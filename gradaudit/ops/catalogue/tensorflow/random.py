@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from gradaudit.model.arguments import Args
+from gradaudit.ops.catalogue.blocks import WIDE
 from gradaudit.ops.catalogue.lazy import tf
-from gradaudit.ops.catalogue.parts import WIDE
 from gradaudit.ops.catalogue.tensorflow.shorthand import named
 from gradaudit.ops.definition import Op
 from gradaudit.ops.draw import Draw

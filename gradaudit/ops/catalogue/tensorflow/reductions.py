@@ -1,24 +1,24 @@
 """Reductions, scans and sorting."""
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts, portable
+from gradaudit.ops.catalogue import blocks, portable
+from gradaudit.ops.catalogue.blocks import ANY, WIDE_OR_COMPLEX, between, unary, with_options
 from gradaudit.ops.catalogue.lazy import tf
-from gradaudit.ops.catalogue.parts import ANY, WIDE_OR_COMPLEX, between, unary, with_options
 from gradaudit.ops.catalogue.tensorflow.shorthand import each, named
 from gradaudit.ops.draw import Draw
 
 
 def _moments(draw: Draw) -> Args:
-    shape = parts.shape(draw, last=(2, 4))
-    return Args(draw.tensor("x", shape), [parts.axis(draw, len(shape))], keepdims=parts.flag(draw, "keepdims"))
+    shape = blocks.shape(draw, last=(2, 4))
+    return Args(draw.tensor("x", shape), [blocks.axis(draw, len(shape))], keepdims=blocks.flag(draw, "keepdims"))
 
 
 def _weighted_moments(draw: Draw) -> Args:
-    shape = parts.shape(draw, 1, 2, last=(2, 4))
+    shape = blocks.shape(draw, 1, 2, last=(2, 4))
     return Args(draw.tensor("x", shape), [len(shape) - 1], draw.tensor("weights", shape, 0.2, 2))
 
 
-_along = parts.along_axis((1, 5))
+_along = blocks.along_axis((1, 5))
 _scan = with_options(_along, exclusive=[False, True], reverse=[False, True])
 
 OPS = [
@@ -36,5 +36,5 @@ OPS = [
     *each("nn.weighted_moments", _weighted_moments),
     *each("nn.l2_loss", unary()),
     *each("clip_by_norm", with_options(unary(min_rank=1), clip_norm=between(0.5, 3))),
-    *named("clip_by_global_norm", lambda x, y: tf.clip_by_global_norm([x, y], 2.0), parts.binary()),
+    *named("clip_by_global_norm", lambda x, y: tf.clip_by_global_norm([x, y], 2.0), blocks.binary()),
 ]

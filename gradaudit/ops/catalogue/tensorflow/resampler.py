@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts
+from gradaudit.ops.catalogue import blocks
 from gradaudit.ops.catalogue.lazy import tf
 from gradaudit.ops.definition import Invalid, op
 from gradaudit.ops.draw import Draw
@@ -60,7 +60,7 @@ def _flat_data(draw: Draw) -> Args:
 def resampler(draw: Draw) -> Args:
     batch, height, width = draw.int("batch", 1, 2), draw.int("height", 1, 3), draw.int("width", 1, 3)
     points = [draw.int(f"points{i}", 1, 2) for i in range(draw.choice("grid_rank", [1, 0, 2]))]
-    low, high = (-1.5, max(height, width) + 0.5) if parts.flag(draw, "outside") else (0, min(height, width) - 0.5)
+    low, high = (-1.5, max(height, width) + 0.5) if blocks.flag(draw, "outside") else (0, min(height, width) - 0.5)
     return Args(
         draw.tensor("data", (batch, height, width, draw.int("channels", 1, 2))),
         draw.tensor("warp", (batch, *points, 2), low, high),

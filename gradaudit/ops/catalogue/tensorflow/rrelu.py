@@ -3,7 +3,7 @@
 from typing import Any
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts
+from gradaudit.ops.catalogue import blocks
 from gradaudit.ops.catalogue.lazy import tf
 from gradaudit.ops.definition import Invalid, op
 from gradaudit.ops.draw import Draw
@@ -43,7 +43,7 @@ def _reference(x: Any, lower: float, upper: float, training: bool, seed: int | N
 
 
 def _reversed_bounds(draw: Draw) -> Args:
-    return Args(draw.tensor("x", (3,)), lower=0.5, upper=0.25, training=parts.flag(draw, "training"), seed=1)
+    return Args(draw.tensor("x", (3,)), lower=0.5, upper=0.25, training=blocks.flag(draw, "training"), seed=1)
 
 
 def _two_sources(draw: Draw) -> Args:
@@ -60,7 +60,7 @@ def _two_sources(draw: Draw) -> Args:
     tags=["core"],
 )
 def rrelu(draw: Draw) -> Args:
-    x = draw.tensor("x", parts.shape(draw))
+    x = draw.tensor("x", blocks.shape(draw))
     lower = draw.float("lower", 0, 0.5)
     bounds = {"lower": lower, "upper": draw.float("upper", lower, 0.99)}
     source = draw.choice("slopes", ["midpoint", "seed", "generator"])

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from gradaudit.ops.catalogue import parts
+from gradaudit.ops.catalogue import blocks
 from gradaudit.ops.definition import Op, Sampler, op
 
 
-def each(paths: str, sampler: Sampler, dtypes: tuple[str, ...] = parts.REAL, **traits: Any) -> list[Op]:
+def each(paths: str, sampler: Sampler, dtypes: tuple[str, ...] = blocks.REAL, **traits: Any) -> list[Op]:
     """An op for each of some paths under `tf`, named by the path's last part."""
     return [
         op(f"tensorflow:{path}", name=path.rpartition(".")[2], dtypes=dtypes, **traits)(sampler)
@@ -16,7 +16,7 @@ def each(paths: str, sampler: Sampler, dtypes: tuple[str, ...] = parts.REAL, **t
 
 
 def named(
-    name: str, target: Callable[..., Any] | str, sampler: Sampler, dtypes: tuple[str, ...] = parts.REAL, **traits: Any
+    name: str, target: Callable[..., Any] | str, sampler: Sampler, dtypes: tuple[str, ...] = blocks.REAL, **traits: Any
 ) -> list[Op]:
     """One op, whose target is a function or a path under `tf`."""
     return [

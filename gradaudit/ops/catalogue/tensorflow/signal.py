@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts
+from gradaudit.ops.catalogue import blocks
+from gradaudit.ops.catalogue.blocks import COMPLEX, WIDE, unary
 from gradaudit.ops.catalogue.lazy import tf
-from gradaudit.ops.catalogue.parts import COMPLEX, WIDE, unary
 from gradaudit.ops.catalogue.tensorflow.shorthand import each, named
 from gradaudit.ops.definition import Op, Sampler
 from gradaudit.ops.draw import Draw
@@ -33,8 +33,8 @@ def _real_fft(name: str, rank: int, tags: list[str]) -> list[Op]:
 
     def sampler(draw: Draw) -> Args:
         lengths = _lengths(draw, rank, shortest=1 + inverse)
-        shape = (*parts.batch(draw), *lengths[:-1], lengths[-1] // 2 + 1 if inverse else lengths[-1])
-        return Args(draw.tensor("x", shape), lengths, parts.flag(draw, "loss"))
+        shape = (*blocks.batch(draw), *lengths[:-1], lengths[-1] // 2 + 1 if inverse else lengths[-1])
+        return Args(draw.tensor("x", shape), lengths, blocks.flag(draw, "loss"))
 
     return named(name, target, sampler, COMPLEX if inverse else WIDE, reference=reference, tags=tags)
 
@@ -49,24 +49,24 @@ def _resized(rank: int, inverse: bool = False) -> Sampler:
             {"exact": n, "pad": n + 2, "crop": max(n - 1, 1), "one": 1}[f] for n, f in zip(sizes, fits, strict=True)
         ]
         sizes[-1] = sizes[-1] // 2 + 1 if inverse else sizes[-1]
-        return Args(draw.tensor("x", (*parts.batch(draw), *sizes)), lengths)
+        return Args(draw.tensor("x", (*blocks.batch(draw), *sizes)), lengths)
 
     return sampler
 
 
 def _complex_fft(rank: int) -> Sampler:
-    return lambda draw: Args(draw.tensor("x", (*parts.batch(draw), *_lengths(draw, rank))))
+    return lambda draw: Args(draw.tensor("x", (*blocks.batch(draw), *_lengths(draw, rank))))
 
 
 def _framed(draw: Draw) -> Args:
     length = draw.int("frame_length", 2, 4)
-    x = draw.tensor("x", (*parts.batch(draw), draw.int("samples", length, 8)))
-    return Args(x, length, draw.int("frame_step", 1, 3), pad_end=parts.flag(draw, "pad_end"))
+    x = draw.tensor("x", (*blocks.batch(draw), draw.int("samples", length, 8)))
+    return Args(x, length, draw.int("frame_step", 1, 3), pad_end=blocks.flag(draw, "pad_end"))
 
 
 def _frames(draw: Draw) -> Args:
     length = draw.int("frame_length", 1, 4)
-    return Args(draw.tensor("x", (*parts.batch(draw), draw.int("frames", 1, 3), length)), draw.int("step", 1, length))
+    return Args(draw.tensor("x", (*blocks.batch(draw), draw.int("frames", 1, 3), length)), draw.int("step", 1, length))
 
 
 def _spectra(draw: Draw) -> Args:
@@ -76,7 +76,7 @@ def _spectra(draw: Draw) -> Args:
 def _cosine(draw: Draw) -> Args:
     kind = draw.choice("type", [2, 1, 3, 4])
     norm = None if kind == 1 else draw.choice("norm", [None, "ortho"])
-    return Args(draw.tensor("x", (*parts.batch(draw), draw.int("n", 2, 6))), type=kind, norm=norm)
+    return Args(draw.tensor("x", (*blocks.batch(draw), draw.int("n", 2, 6))), type=kind, norm=norm)
 
 
 OPS = [
@@ -89,7 +89,7 @@ OPS = [
     *each("signal.fft signal.ifft", _complex_fft(1), COMPLEX),
     *each("signal.fft2d signal.ifft2d", _complex_fft(2), COMPLEX),
     *each("signal.fft3d signal.ifft3d", _complex_fft(3), COMPLEX),
-    *each("signal.fftshift signal.ifftshift", unary(min_rank=1), parts.ANY),
+    *each("signal.fftshift signal.ifftshift", unary(min_rank=1), blocks.ANY),
     *each("signal.frame", _framed),
     *each("signal.stft", _framed, WIDE),
     *each("signal.inverse_stft", _spectra, COMPLEX),

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from gradaudit.model.arguments import Args
+from gradaudit.ops.catalogue.blocks import WIDE, WIDE_OR_COMPLEX
 from gradaudit.ops.catalogue.lazy import tf
-from gradaudit.ops.catalogue.parts import WIDE, WIDE_OR_COMPLEX
 from gradaudit.ops.catalogue.tensorflow.shorthand import named
 from gradaudit.ops.definition import Op
 from gradaudit.ops.draw import Draw

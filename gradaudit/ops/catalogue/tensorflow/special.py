@@ -1,8 +1,8 @@
 """Special functions."""
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import parts, portable
-from gradaudit.ops.catalogue.parts import WIDE, binary, unary
+from gradaudit.ops.catalogue import blocks, portable
+from gradaudit.ops.catalogue.blocks import WIDE, binary, unary
 from gradaudit.ops.catalogue.tensorflow.shorthand import each
 from gradaudit.ops.draw import Draw
 
@@ -13,7 +13,7 @@ def _special(names: str) -> str:
 
 def _polygamma(draw: Draw) -> Args:
     order = draw.given("order", float(draw.int("k", 0, 3)), wrt=False)
-    return Args(order, draw.tensor("x", parts.shape(draw), 0.5, 5))
+    return Args(order, draw.tensor("x", blocks.shape(draw), 0.5, 5))
 
 
 OPS = [

@@ -4,9 +4,9 @@ from functools import partial
 from typing import Any
 
 from gradaudit.model.arguments import Args
-from gradaudit.ops.catalogue import formulas, parts, portable
+from gradaudit.ops.catalogue import blocks, formulas, portable
+from gradaudit.ops.catalogue.blocks import ANY, COMPLEX, REAL, WIDE, unary, with_options
 from gradaudit.ops.catalogue.lazy import torch
-from gradaudit.ops.catalogue.parts import ANY, COMPLEX, REAL, WIDE, unary, with_options
 from gradaudit.ops.definition import Op, Sampler, op
 from gradaudit.ops.draw import Draw
 
@@ -34,7 +34,7 @@ def _lrn(draw: Draw) -> Args:
 def _resampled(draw: Draw) -> Args:
     data = draw.tensor("data", (1, draw.int("channels", 1, 2), draw.int("height", 2, 3), draw.int("width", 2, 3)))
     grid = draw.tensor("grid", (1, 1, draw.int("points", 1, 4), 2), -1.4, 1.4)
-    return Args(data, grid, align_corners=parts.flag(draw, "align_corners"))
+    return Args(data, grid, align_corners=blocks.flag(draw, "align_corners"))
 
 
 def _fake_quant(x: Any, top: int) -> Any:

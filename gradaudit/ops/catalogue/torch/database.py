@@ -14,14 +14,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from gradaudit import backends
-from gradaudit.model import dtypes, names, trees
+from gradaudit import frameworks
+from gradaudit.model import dtypes, names
 from gradaudit.model.arguments import Args
-from gradaudit.model.errors import UsageError, describe
-from gradaudit.model.seeds import SEED_RANGE
 from gradaudit.ops.catalogue.lazy import torch
 from gradaudit.ops.definition import Op
 from gradaudit.ops.draw import Draw
+from gradaudit.support import trees
+from gradaudit.support.errors import UsageError, describe
+from gradaudit.support.seeds import SEED_RANGE
 
 _INDEX = Path(__file__).with_suffix(".toml")
 _MODULE = "torch.testing._internal.common_methods_invocations"
@@ -64,7 +65,7 @@ def _call(name: str, finish: Callable[[Any], Any], /, *args: Any, **kwargs: Any)
 
 def _samples(name: str, dtype: str, seed: int) -> list[Any]:
     """Those that have something to differentiate."""
-    backends.load("torch").context.seed(seed)
+    frameworks.load("torch").context.seed(seed)
     with torch.device("cpu"), warnings.catch_warnings(action="ignore"):
         made = list(_entry(name).sample_inputs("cpu", getattr(torch, dtype), requires_grad=True, set_seed=False))
 
@@ -112,7 +113,7 @@ def _drawn(draw: Draw, name: str, argument: Any) -> Any:
 
 
 def _tensor(draw: Draw, name: str, tensor: Any) -> Any:
-    backend = backends.load("torch")
+    backend = frameworks.load("torch")
     stored, as_sparse = backend.can.sparse(tensor) or (tensor, None)
     values = backend.array(stored)
     # A real tensor of the precision under test follows it, and one of another precision keeps that.

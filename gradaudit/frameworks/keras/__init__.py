@@ -1,0 +1,15 @@
+"""Keras, on whichever framework it runs."""
+
+import os
+import sys
+
+
+def framework() -> str:
+    """The one that Keras runs on, or would if it were imported now."""
+    if module := getattr(sys.modules.get("keras"), "backend", None):
+        return module.backend()
+    return os.environ.get("KERAS_BACKEND", "").strip().lower() or "tensorflow"
+
+
+def runs_on(name: str) -> bool:
+    return "keras" in sys.modules and framework() == name

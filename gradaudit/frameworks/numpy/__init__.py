@@ -1,0 +1,1 @@
+"""Plain numpy, with a backward pass that is written by hand."""

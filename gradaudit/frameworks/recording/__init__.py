@@ -1,0 +1,1 @@
+"""What `locate` needs of a framework, and the step that it records."""

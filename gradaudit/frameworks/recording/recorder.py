@@ -1,0 +1,67 @@
+"""What `locate` needs of a framework."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from typing import Any, NoReturn
+
+from gradaudit.frameworks.interface.backend import Backend
+from gradaudit.frameworks.recording import call_sites
+from gradaudit.frameworks.recording.units import Callee, Recording, Unit, Value
+
+# Is told of a call, and makes it or stands in for it.
+Listener = Callable[[Callee, tuple[Any, ...], dict[str, Any]], Any]
+Finish = Callable[["Recorder", Recording], NoReturn]
+
+
+class Recorder(ABC):
+    can_cut = True  # a unit can run with stand-ins for its children
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+
+    @abstractmethod
+    def record(self, step: Callable[..., Any], inputs: Sequence[Any]) -> Recording:
+        """Run the step forward and backward, and leave the model as it was."""
+
+    @abstractmethod
+    def lie_in_wait(self, script: str, finish: Finish, undo: ExitStack) -> None:
+        """Record what this thread does from now on, and call `finish` at its first backward pass."""
+
+    def surrounded(self, unit: Unit, is_widened: bool) -> Callable[..., Any]:
+        """A hand-written gradient's function, as the step called it."""
+        return unit.callee.run
+
+    def replaying(
+        self, units: Sequence[Unit], outside: dict[Value, Any], precision: str | None, listener: Listener
+    ) -> AbstractContextManager[Any]:
+        """Around a call of the first unit, in which all of these run, with other tensors for what they reach.
+
+        With a `precision`, they compute in it alone.
+        """
+        return nullcontext()
+
+    def dress(self, tensor: Any, value: Value) -> Any:
+        """A stand-in, with whatever the real tensor carried beside its numbers."""
+        return tensor
+
+    @staticmethod
+    def shifted(base: Any, signs: Any, step: Any) -> Any:
+        """A large tensor, a step away."""
+        return base + signs * step
+
+    def set_random_state(self, state: Any) -> None:
+        """Back to a state that a unit noted."""
+        return None
+
+    def non_finite_line(self, unit: Unit) -> str | None:
+        """The line of its own code whose derivative was the first that is not finite."""
+        return None
+
+
+def step_callee(step: Callable[..., Any]) -> Callee:
+    return Callee("step", step, step, call_sites.name_of(step).strip("<>"), call_sites.of_function(step))
+
+
+def script_unit(script: str) -> Unit:
+    return Unit(Callee("step", None, lambda: None, script, None), is_replayable=False)

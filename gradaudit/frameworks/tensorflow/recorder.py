@@ -1,0 +1,221 @@
+"""Recording a TensorFlow or Keras step."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from gradaudit.frameworks.interface.backend import Backend
+from gradaudit.frameworks.recording import call_sites, nesting
+from gradaudit.frameworks.recording.eager import EagerRecorder
+from gradaudit.frameworks.recording.recorder import Finish, Listener, script_unit, step_callee
+from gradaudit.frameworks.recording.units import Recording, Unit, Value
+from gradaudit.frameworks.tensorflow import interception
+from gradaudit.frameworks.tensorflow.interception import stored
+from gradaudit.frameworks.tensorflow.private import (
+    EagerTensor,
+    EagerTensorBase,
+    ResourceVariable,
+    could_possibly_record,
+    op_callbacks,
+    stateful_random_ops,
+)
+from gradaudit.model import dtypes
+from gradaudit.support import reach
+from gradaudit.support.errors import is_hand_written
+from gradaudit.support.patching import patch
+
+_SHAPE_ONLY = ("ZerosLike", "OnesLike", "Shape", "ShapeN", "Size", "Rank")
+_WRAPPERS = ("stop_gradient", "error_handler", "op_dispatch_handler", "wrapper", "record_gradient")
+
+
+class TensorFlowRecorder(EagerRecorder):
+    def __init__(self, backend: Backend) -> None:
+        super().__init__(backend)
+        self._kept: list[tuple[Value, Any]] = []
+        self._variables: dict[int, Any] = {}  # by their handles, and as Keras knows them if it does
+        self._written: set[int] = set()
+        self._casts: dict[tuple[int, str], Any] = {}
+
+    def record(self, step: Callable[..., Any], inputs: Sequence[Any]) -> Recording:
+        self.root = self.current = Unit(step_callee(step))
+        inputs = self.as_tensors(inputs)
+        tensors = list(nesting.leaves({"": inputs}, self.is_float).values())
+        with ExitStack() as undo:
+            undo.enter_context(self.changes)
+            self._guard_generators(reach.reached([step, *inputs]))
+            with tf.GradientTape() as tape:
+                tape.watch([x for x in tensors if isinstance(x, tf.Tensor)])
+                self.begin(self.root, tuple(inputs), {})
+                self._watch(undo)
+                loss = self.require_loss(returned := step(*inputs))
+                self.end(self.root, returned)
+            # With no variable, the inputs must be what is trained.
+            return self._conclude(tape, tf.GradientTape.gradient, loss, list(tape.watched_variables()) or tensors, None)
+
+    def lie_in_wait(self, script: str, finish: Finish, undo: ExitStack) -> None:
+        self.root = self.current = script_unit(script)
+
+        def first_backward(original: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any) -> Any:
+            if self.is_paused or not tf.executing_eagerly() or self.current is not self.root or _is_nested(tape):
+                return original(tape, target, sources, *args, **kwargs)
+            seeds = args[0] if args else kwargs.get("output_gradients")
+            finish(self, self._conclude(tape, original, target, tf.nest.flatten(sources), seeds))
+
+        def watch(original: Any, tape: Any, tensor: Any) -> None:
+            for each in tf.nest.flatten(tensor):
+                if isinstance(each, tf.Tensor) and not self.flow.find(each)[0]:
+                    self.flow.add(each, 0, Value())
+            original(tape, tensor)
+
+        self._watch(undo)
+        patch(undo, tf.GradientTape, "gradient", first_backward)
+        patch(undo, tf.GradientTape, "watch", watch)
+        # A scaler's first steps overflow by design, until it has found its scale.
+        patch(undo, keras.optimizers.LossScaleOptimizer, "scale_loss", lambda original, optimizer, loss: loss)
+
+    def _watch(self, undo: ExitStack) -> None:
+        def write(original: Any, variable: Any, *args: Any, **kwargs: Any) -> Any:
+            is_new = id(variable) not in self._written and self.current is not self.root and tf.executing_eagerly()
+            if is_new and self.current.has_gradients:
+                self._written.add(id(variable))
+                self.changes.callback(variable.assign, np.array(variable.numpy()))
+            return original(variable, *args, **kwargs)
+
+        def escape(original: Any, tensor: Any) -> Any:
+            if not self.is_paused and self.is_float(tensor):
+                self.on_escape(self.read([tensor]), call_sites.caller())
+            return original(tensor)
+
+        interception.intercept(undo, self.on_call)
+        for name in ("assign", "assign_add", "assign_sub"):
+            patch(undo, ResourceVariable, name, write)
+        patch(undo, EagerTensorBase, "_numpy", escape)
+        op_callbacks.add_op_callback(self._on_op)
+        undo.callback(op_callbacks.remove_op_callback, self._on_op)
+
+    def _on_op(self, kind: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> None:
+        if graph is not None or (kind := tf.compat.as_str(kind)) in _SHAPE_ONLY:
+            return
+        handles = [x for x in inputs if isinstance(x, tf.Tensor) and x.dtype == tf.resource]
+        if self.is_paused:
+            self.read(handles if self.current.is_hand_written else ())  # the weights of a custom gradient
+        elif made := [x for x in outputs or () if self.is_float(x)]:
+            parents = self.read([*handles, *filter(self.is_float, inputs)])
+            is_stop = kind == "StopGradient" and _is_meant()
+            self.on_op(parents, made, lambda tensor: is_stop, lambda: call_sites.caller() or self.current.callee.source)
+
+    def _conclude(self, tape: Any, gradient: Any, loss: Any, sources: list[Any], seeds: Any) -> Recording:
+        self.is_paused = True
+        sources = [stored(source) for source in sources if self.is_float(source)]
+        for source in sources:
+            if isinstance(source, tf.Variable):
+                self._variables.setdefault(id(source.handle), source)
+        weights = [(value, source) for source in sources if (value := self.flow.find(_key(source))[0])]
+        for value, _ in weights:
+            value.is_weight = True
+        for value in self.flow.descendants([value for value, _ in weights], past_stops=False):
+            value.wants_gradient = True
+
+        def backward() -> None:
+            asked = [*weights, *((v, x) for v, x in self._kept if v.wants_gradient and not v.is_weight)]
+            for (value, _), found in zip(asked, gradient(tape, loss, [x for _, x in asked], seeds), strict=True):
+                if found is not None:
+                    value.receive(self.backend.array(self.backend.can.dense(found)))
+
+        return self.conclude(tf.nest.flatten(loss)[0], backward)
+
+    def value_of(self, tensor: Any) -> Value | None:
+        if self.backend.can.is_variable(tensor):
+            self._variables.setdefault(id(_key(tensor)), tensor)
+        if (key := _key(tensor)).dtype == tf.resource and not self.flow.find(key)[0]:
+            self.flow.add(key, 0, Value(origin=key))
+        return super().value_of(key)
+
+    def is_float(self, item: Any) -> bool:
+        is_dense = isinstance(item, EagerTensor) or self.backend.can.is_variable(item)
+        return is_dense and dtypes.is_inexact(getattr(item.dtype, "name", item.dtype))
+
+    def keep(self, value: Value, tensor: Any) -> None:
+        if _key(tensor).dtype != tf.resource:  # a variable is read once the step's writes are undone
+            value.array, value.mask = self.backend.array(tensor), getattr(tensor, "_keras_mask", None)
+            self._kept.append((value, tensor))
+
+    def enter(self, unit: Unit) -> None:
+        unit.has_gradients = could_possibly_record()
+        if isinstance(layer := unit.callee.target, keras.Layer):
+            self._guard_generators(vars(layer).values())
+
+    def name_units(self) -> None:
+        units = list(self.root.walk())
+        models = {id(child.callee.target) for child in self.root.children if child.children}
+        paths: dict[int, str] = {}
+        taken: Counter[str] = Counter()
+        for unit in units[1:]:
+            assert unit.parent is not None
+            is_the_model = models == {id(unit.parent.callee.target)} and unit.parent.parent is self.root
+            if not isinstance(layer := unit.callee.target, keras.Layer):
+                unit.path = unit.parent.path
+                continue
+            if id(layer) not in paths:
+                taken[path := f"{'' if is_the_model else unit.parent.path}.{layer.name}".lstrip(".")] += 1
+                paths[id(layer)] = path + f"#{taken[path]}" * (taken[path] > 1)
+            unit.path = paths[id(layer)]
+        names = {}
+        for layer in (unit.callee.target for unit in units if isinstance(unit.callee.target, keras.Layer)):
+            for variable in layer.weights:  # the innermost layer comes last
+                self._variables[id(_key(variable))] = variable
+                names[id(variable)] = f"{paths.get(id(layer), layer.name)}.{variable.name}"
+        for value in self.flow.values:
+            if (variable := self._variables.get(id(value.origin))) is not None and self.is_float(variable):
+                value.origin, value.array = variable, self.backend.array(stored(variable).read_value())
+                value.name = names.get(id(variable), variable.name.partition(":")[0])
+
+    def dress(self, tensor: Any, value: Value) -> Any:
+        if value.mask is not None:
+            tensor._keras_mask = value.mask
+        return tensor
+
+    @contextmanager
+    def replaying(
+        self, units: Sequence[Unit], outside: dict[Value, Any], precision: str | None, listener: Listener
+    ) -> Iterator[None]:
+        stand_ins = {id(v.origin): (v.origin, x) for v, x in outside.items() if self.backend.can.is_variable(v.origin)}
+        for value in (value for unit in units for value in unit.outside) if precision else ():
+            if self.backend.can.is_variable(frozen := value.origin) and id(frozen) not in stand_ins:
+                if (key := (id(frozen), str(precision))) not in self._casts:
+                    self._casts[key] = tf.cast(stored(frozen), dtypes.like(str(precision), value.held.dtype.name))
+                stand_ins[id(frozen)] = frozen, self._casts[key]
+        layers = [unit.callee.target for unit in units if isinstance(unit.callee.target, keras.Layer)]
+        with interception.replaying(layers, list(stand_ins.values()), precision, listener):
+            yield
+
+    def _guard_generators(self, items: Any) -> None:
+        for generator in [*items, stateful_random_ops.global_generator]:
+            if isinstance(generator, tf.random.Generator) and id(generator.state) not in self._written:
+                self._written.add(id(generator.state))
+                self.changes.callback(generator.reset, generator.state.numpy())
+
+
+def _key(tensor: Any) -> Any:
+    """Ops know a variable by its handle."""
+    return getattr(stored(tensor), "handle", tensor)
+
+
+def _is_nested(tape: Any) -> bool:
+    """Whether another tape is watching, as for a gradient penalty."""
+    with tape.stop_recording() if tape._recording else ExitStack():
+        return could_possibly_record()
+
+
+def _is_meant() -> bool:
+    """Whether the model asks for the running stop, and not some function of the framework's, such as `moments`."""
+    code = next(frame.f_code for frame in call_sites.frames() if frame.f_code.co_name not in _WRAPPERS)
+    return is_hand_written(code.co_filename) or code.co_name == "call"
+
+
+RECORDER = TensorFlowRecorder

@@ -1,0 +1,118 @@
+"""Seeing PyTorch's calls of modules, Functions and custom ops."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import cache, partial
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+
+from gradaudit.frameworks.recording import call_sites
+from gradaudit.frameworks.recording.recorder import Listener
+from gradaudit.frameworks.recording.units import Callee
+from gradaudit.frameworks.torch.private import (
+    CUSTOM_OPS,
+    OpOverload,
+    OpOverloadPacket,
+    SingleLevelFunction,
+    is_under_functorch,
+)
+from gradaudit.model import dtypes, names
+from gradaudit.support.patching import patch
+
+# These tell something about a tensor, and compute nothing from its numbers.
+ASKING = {
+    *("shape", "size", "dim", "ndim", "numel", "dtype", "device", "layout", "stride", "requires_grad", "grad_fn"),
+    *("is_floating_point", "is_contiguous", "is_cuda", "is_leaf", "_base", "_version", "__len__", "__hash__"),
+    *("__repr__", "__format__"),
+}
+_BUILT_IN = ("aten", "prim", "prims", "profiler")
+
+
+def intercept(undo: ExitStack, listener: Listener, as_one_op: Callable[[Any, Any, Any], Any]) -> None:
+    """Compiling and checkpointing are switched off, since they hide or repeat the calls."""
+
+    def call(original: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        run = partial(_unpatched(original), module)
+        if is_under_functorch():
+            return run(*args, **kwargs)
+        source, is_stock = _forward_of(getattr(module.forward, "__func__", None) or module.forward)
+        return listener(Callee("layer", module, run, type(module).__name__, source, is_stock=is_stock), args, kwargs)
+
+    def apply(original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if function is torch.utils.checkpoint.CheckpointFunction:
+            # It has a gradient only if one of its inputs asks for one.
+            with torch.set_grad_enabled(torch.is_grad_enabled() and any(x.requires_grad for x in floats(args[2:]))):
+                return args[0](*args[2:])
+        if (callee := _function(function)).is_stock:
+            return as_one_op(callee.run, args, kwargs)
+        return listener(callee, args, kwargs)
+
+    patch(undo, torch.nn.Module, "__call__", call)
+    # Function.apply passes through here, also where it was bound to a name long ago.
+    patch(undo, SingleLevelFunction, "apply", apply, as_class=_apply)
+    patch(undo, torch.utils.checkpoint, "_checkpoint_without_reentrant_generator", _no_checkpoint)
+    if "torch._dynamo.eval_frame" in sys.modules:  # or else nothing is compiled, and importing it takes seconds
+        undo.enter_context(torch.compiler.set_stance("force_eager"))
+
+
+def custom_op(func: Any) -> Callee | None:
+    is_op = isinstance(func, OpOverload | OpOverloadPacket)
+    name = is_op and (func._qualified_op_name if isinstance(func, OpOverloadPacket) else func._name)
+    if not name or name.partition("::")[0] in _BUILT_IN:
+        return None
+    definition = CUSTOM_OPS.get(name)
+    source = call_sites.of_function(definition._backward_fn) if definition else call_sites.caller()
+    return Callee("gradient", func, func, name, source, signature=definition and definition._init_fn)
+
+
+def name_of(func: Any) -> str:
+    """Also of the property that is being read."""
+    name = getattr(func, "__name__", "")
+    return getattr(func.__self__, "__name__", name) if name == "__get__" else name
+
+
+def is_float(item: Any) -> bool:
+    if not isinstance(item, torch.Tensor) or torch.nn.parameter.is_lazy(item):
+        return False
+    return _is_inexact(item.dtype) and item.layout == torch.strided and not (item.is_nested or item.is_meta)
+
+
+def floats(tree: Any) -> list[Any]:
+    if isinstance(tree, list | tuple | dict):
+        return [tensor for item in (tree.values() if isinstance(tree, dict) else tree) for tensor in floats(item)]
+    return [tree] if is_float(tree) else []
+
+
+@cache
+def _is_inexact(dtype: Any) -> bool:
+    return dtypes.is_inexact(names.of_dtype(dtype))
+
+
+def _unpatched(call: Any) -> Any:
+    while hasattr(call, "__wrapped__"):
+        call = call.__wrapped__
+    return call
+
+
+def _forward_of(forward: Any) -> tuple[str | None, bool]:
+    return call_sites.of_function(forward), call_sites.is_stock(forward)
+
+
+def _function(function: Any) -> Callee:
+    backward = function.vjp if function.backward is torch.autograd.Function.backward else function.backward
+    source, spec = call_sites.of_function(backward), call_sites.spec_of(function, ".apply")
+    run = partial(_apply, function)
+    return Callee(
+        "gradient", function, run, function.__name__, source, function.apply, call_sites.is_stock(backward), spec
+    )
+
+
+def _apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return super(SingleLevelFunction, function).apply(*args, **kwargs)
+
+
+def _no_checkpoint(*args: Any, **kwargs: Any) -> Iterator[None]:
+    yield

@@ -1,0 +1,117 @@
+"""The modules that a PyTorch step calls: their paths, and what the step changes in them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any
+
+import torch
+
+from gradaudit.frameworks.recording import call_sites
+from gradaudit.frameworks.recording.units import Unit, Value
+from gradaudit.support import reach
+from gradaudit.support.errors import is_hand_written
+
+_SMALL = 2**20  # elements; a larger weight is not copied against the chance that a forward pass writes into it
+
+
+class Attributes:
+    """Those of a module at one moment, with what its lists and dicts hold."""
+
+    def __init__(self, module: Any) -> None:
+        self.module, self._own = module, dict(vars(module))
+        self._held = [(item, item.copy()) for item in self._own.values() if isinstance(item, list | dict)]
+
+    def put_back(self) -> None:
+        vars(self.module).clear()
+        vars(self.module).update(self._own)
+        for container, items in self._held:
+            container.clear()
+            container.extend(items) if isinstance(container, list) else container.update(items)
+
+
+class Modules:
+    def __init__(self, changes: ExitStack) -> None:
+        self._changes = changes
+        self._met: dict[int, Any] = {}
+        self._holders: dict[int, tuple[str, Any]] = {}  # the modules that the user's code has a name for
+        self.has_weights = False
+
+    def meet_reached(self, step: Callable[..., Any], inputs: Sequence[Any]) -> None:
+        """Before the step, which may change a module that it does not call."""
+        for item, name, *_ in reach.walk([reach.Found(step), *map(reach.Found, inputs)]):
+            if isinstance(item, torch.nn.Module):
+                self._holders.setdefault(id(item), (name, item))
+                self.has_weights |= any(weight.requires_grad for weight in item.parameters())
+                for module in item.modules():
+                    self._guard(module)
+            elif isinstance(item, torch.Generator):
+                self._changes.callback(item.set_state, item.get_state())
+            elif isinstance(item, torch.Tensor):
+                self.has_weights |= item.requires_grad
+
+    def meet(self, module: Any, is_outermost: bool) -> Attributes | None:
+        if not isinstance(module, torch.nn.Module):
+            return None
+        if is_outermost:
+            for frame in (frame for frame in call_sites.frames() if is_hand_written(frame.f_code.co_filename)):
+                for name, item in [*frame.f_locals.items(), *frame.f_globals.items()]:
+                    if issubclass(type(item), torch.nn.Module):
+                        self._holders.setdefault(id(item), (name, item))
+            self._holders.setdefault(id(module), ("", module))
+        self._guard(module)
+        return None if _is_lazy(module) else Attributes(module)
+
+    def weights(self) -> Iterator[Any]:
+        found = (weight for module in self._met.values() for weight in module.parameters())
+        return (weight for weight in found if not torch.nn.parameter.is_lazy(weight) and weight.is_leaf)
+
+    def name(self, root: Unit, values: Sequence[Value]) -> None:
+        called = {id(unit.callee.target) for unit in root.walk()}
+        holders = [(n, m) for n, m in self._holders.values() if any(id(each) in called for each in m.modules())]
+        inner = {id(each) for _, module in holders for each in module.modules() if each is not module}
+        outermost = [(name, module) for name, module in holders if id(module) not in inner]
+        models = [module for _, module in outermost if next(module.children(), None) is not None]
+        paths: dict[int, str] = {}
+        taken: Counter[str] = Counter()
+        for name, module in outermost:
+            module = getattr(module, "_orig_mod", module)  # of torch.compile
+            is_the_model = len(models) == 1 and any(each is module for each in models[0].modules())
+            name = type(module).__name__ if is_the_model or name in ("", "self") else name
+            taken[name] += 1
+            name += f"#{taken[name]}" * (taken[name] > 1)
+            prefix = "" if is_the_model else name
+            members = [*module.named_modules(prefix=prefix), *module.named_parameters(prefix=prefix)]
+            paths = {id(member): path or name for path, member in members} | paths
+        for unit in root.walk():
+            if unit.parent and unit.callee.kind == "layer":
+                made_on_the_spot = f"{unit.parent.path}.{unit.callee.name}".lstrip(".")
+                unit.path = paths.get(id(unit.callee.target), made_on_the_spot)
+            elif unit.parent:
+                unit.path = unit.parent.path
+        for value in values:
+            value.name = paths.get(id(value.origin), "")
+
+    def _guard(self, module: Any) -> None:
+        """A lazy module keeps the weights that it makes."""
+        if id(module) in self._met or _is_lazy(module):
+            return
+        self._met[id(module)] = module
+        self._changes.callback(Attributes(module).put_back)
+        small = [weight for weight in module.parameters(recurse=False) if weight.numel() <= _SMALL]
+        for tensor in [*module.buffers(recurse=False), *small]:
+            self._changes.callback(_put_back, tensor, tensor.detach().clone())
+        for generator in (item for item in vars(module).values() if isinstance(item, torch.Generator)):
+            self._changes.callback(generator.set_state, generator.get_state())
+
+
+def _is_lazy(module: Any) -> bool:
+    return any(map(torch.nn.parameter.is_lazy, [*module._parameters.values(), *module._buffers.values()]))
+
+
+def _put_back(tensor: Any, before: Any) -> None:
+    if tensor.shape != before.shape:
+        tensor.data = before
+        return
+    with suppress(RuntimeError):  # it cannot be written into, as when it is expanded, so it has not been
+        tensor.data.copy_(before)

@@ -1,0 +1,132 @@
+"""Calling a PyTorch module again: as it was then, on other weights, and perhaps in a higher precision."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from gradaudit.frameworks.recording.recorder import Listener
+from gradaudit.frameworks.recording.units import Callee, Unit
+from gradaudit.frameworks.torch import interception
+from gradaudit.frameworks.torch.module_paths import Attributes
+from gradaudit.support.patching import setting
+
+MODULE_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
+_CASTS = ("float", "half", "bfloat16")
+_NARROW = (torch.float16, torch.bfloat16, torch.float32)
+
+Autocast = tuple[tuple[str, Any], ...]  # the kinds of device for which it is on, each with its dtype
+
+
+class Surroundings(NamedTuple):
+    autocast: Autocast
+    attributes: Attributes | None
+
+
+def autocast_now() -> Autocast:
+    return tuple((kind, torch.get_autocast_dtype(kind)) for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind))
+
+
+def under_autocast(run: Callable[..., Any], autocast: Autocast) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with ExitStack() as undo:
+            for kind, dtype in autocast:
+                undo.enter_context(torch.autocast(kind, dtype))
+            return run(*args, **kwargs)
+
+    return call
+
+
+@contextmanager
+def replaying(
+    units: Sequence[Unit], stand_ins: dict[int, Any], precision: str | None, listener: Listener, observers: Any
+) -> Iterator[None]:
+    mode = _Replacing(stand_ins, precision and getattr(torch, precision), listener)
+    with ExitStack() as undo:
+        for unit in reversed(units):
+            if then := unit.surroundings.attributes:
+                undo.callback(Attributes(then.module).put_back)
+                then.put_back()
+                mode.take_over(then.module, observers)
+        for kind, dtype in () if precision else units[0].surroundings.autocast:
+            undo.enter_context(torch.autocast(kind, dtype))
+        interception.intercept(undo, mode.on_call, mode.run)
+        undo.enter_context(mode)
+        yield
+
+
+class _Replacing(TorchFunctionMode):
+    """Exchanges tensors wherever the code finds them. With a dtype, nothing narrower is left or made."""
+
+    def __init__(self, stand_ins: dict[int, Any], dtype: Any, listener: Listener) -> None:
+        super().__init__()
+        self._stand_ins, self._dtype, self._listener = dict(stand_ins), dtype, listener
+        self._narrow = () if dtype is None else _NARROW[: 3 if dtype == torch.float64 else 2]
+        self._alive: list[Any] = []  # so that their ids stay theirs
+        self._is_paused = False
+
+    def take_over(self, module: Any, observers: Any) -> None:
+        """Its buffers become copies. Its weights are exchanged too, for code that no mode sees."""
+        for buffer in module.buffers(recurse=False):
+            if id(buffer) not in self._stand_ins:
+                self._stand_ins[id(buffer)] = self._widened(buffer).clone()
+        for key, weight in module._parameters.items():
+            module._parameters[key] = self._stand_ins.get(id(weight), weight)
+        for hooks in (vars(module)[name] for name in MODULE_HOOKS):
+            for key, hook in list(hooks.items()):
+                hooks[key] = getattr(hook, "watched_hook", hook)
+                if id(hooks[key]) in observers:
+                    del hooks[key]
+
+    def on_call(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self._is_paused:
+            return callee.run(*args, **kwargs)
+        with setting(self, "_is_paused", True):
+            args, kwargs = self._replaced(args), self._replaced(kwargs)
+        with setting(self, "_is_paused", callee.kind != "layer"):
+            return self._listener(callee, args, kwargs)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if self._is_paused:
+            return func(*args, **kwargs)
+        if callee := interception.custom_op(func):
+            return self.on_call(callee, args, kwargs)
+        if func is torch.Tensor.register_hook:  # a hook is a unit of its own
+            return torch.empty(0, requires_grad=True).register_hook(lambda gradient: None)
+        if func is torch.nn.functional.embedding:
+            # These ask for another gradient than the true one, and PyTorch documents that.
+            kwargs = kwargs | {"padding_idx": None, "scale_grad_by_freq": False, "sparse": False, "max_norm": None}
+        return self.run(func, args, kwargs)
+
+    def run(self, func: Any, args: Any, kwargs: Any) -> Any:
+        with setting(self, "_is_paused", True):
+            args, kwargs, name = self._replaced(args), self._replaced(kwargs), interception.name_of(func)
+            if not self._narrow:
+                return func(*args, **kwargs)
+            if name in _CASTS and not args[0].is_complex():
+                return args[0].to(self._dtype)
+            if name in ("rand_like", "randn_like"):  # each dtype has other random numbers
+                kwargs = {"dtype": torch.float32} | kwargs
+            elif name not in ("view", "rand", "randn"):
+                args = [self._dtype if self._is_narrow(each) else each for each in args]
+                kwargs = {key: self._dtype if self._is_narrow(each) else each for key, each in kwargs.items()}
+            return self._widened(func(*args, **kwargs))
+
+    def _is_narrow(self, item: Any) -> bool:
+        return isinstance(item, torch.dtype) and item in self._narrow
+
+    def _widened(self, item: Any) -> Any:
+        return item.to(self._dtype) if isinstance(item, torch.Tensor) and item.dtype in self._narrow else item
+
+    def _replaced(self, item: Any) -> Any:
+        if type(item) in (list, tuple):
+            return type(item)(map(self._replaced, item))
+        if type(item) is dict:
+            return {key: self._replaced(each) for key, each in item.items()}
+        if isinstance(item, torch.Tensor) and id(item) not in self._stand_ins and item.dtype in self._narrow:
+            self._alive.append(item)
+            self._stand_ins[id(item)] = self._widened(item)
+        return self._stand_ins.get(id(item), item)

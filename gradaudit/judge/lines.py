@@ -1,0 +1,64 @@
+"""What both probes do along a line through the point: choose it, take its slopes, and halve it."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from gradaudit.judge import tolerance
+from gradaudit.judge.awkward import awkward
+from gradaudit.judge.differences import Direction
+from gradaudit.judge.evidence import Ruling
+from gradaudit.judge.ladder import MARGIN, Array, Estimate
+from gradaudit.judge.problem import Problem
+from gradaudit.judge.streams import Random, signed
+from gradaudit.support.arrays import piecewise
+
+ENOUGH = 0.75  # of the entries; with this many judged, another line is not worth its calls
+_ALL_OR_NONE = 0.01  # of a gap, within which one half is taken to hold all of it or none
+
+
+def slopes(problem: Problem, direction: Direction, hint: Array | None = None) -> Estimate:
+    """Every output's derivative along a direction, with the whole ladder only for those that need it."""
+    found = problem.oracle.quick(direction)
+    scale = tolerance.scale_of(problem, found)
+    good = found.bar <= problem.oracle.accuracy * scale / MARGIN
+    if hint is not None:
+        allowed = tolerance.rounding(problem, scale)
+        good &= piecewise(lambda got, value, bar: abs(got - value) <= allowed + MARGIN * bar, hint, *found)
+    rest = np.flatnonzero(~good & problem.alive)
+    if rest.size:
+        hint = None if hint is None else hint[rest]
+        found.value[rest], found.bar[rest] = problem.oracle.careful(direction, outputs=rest, hint=hint)
+    return found
+
+
+def weights(problem: Problem, moving: Array, rng: Random) -> Array:
+    """Random ones, for the entries of an input that are to move."""
+    return piecewise(lambda piece: signed(rng, piece.size) * piece, moving, dtype=problem.rough)
+
+
+def steady(problem: Problem, block: int) -> Array:
+    """The entries of an input that can move with no output crossing a kink."""
+    return ~np.any(awkward(problem), 0)[problem.blocks[block]]
+
+
+def bisect(candidates: Array, discrepancy: Callable[[Array], float]) -> int:
+    """Follow the half that disagrees more, down to one entry."""
+    whole = np.inf
+    while candidates.size > 1:
+        first, second = np.array_split(candidates, 2)
+        gap = discrepancy(first)
+        share = gap / whole if 0 < whole < np.inf else np.nan
+        # Where one half holds all of the gap or none of it, the other need not be measured.
+        if abs(share - 1) < _ALL_OR_NONE:
+            candidates = first
+        elif share < _ALL_OR_NONE:
+            candidates = second
+        else:
+            whole, candidates = max((gap, first), (discrepancy(second), second), key=lambda pair: pair[0])
+    return int(candidates[0])
+
+
+def has_slope(problem: Problem, block: int, rulings: list[Ruling]) -> bool:
+    seen = any((ruling.evidence.scale > tolerance.underflow(problem)).any() for ruling in rulings)
+    return seen or problem.hides_slope(block)

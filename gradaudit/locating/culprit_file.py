@@ -1,0 +1,64 @@
+"""A culprit's tensors as a file, and the command that checks it alone on them."""
+
+import ast
+import os
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gradaudit.frameworks.interface.backend import Backend
+from gradaudit.frameworks.recording import nesting
+from gradaudit.frameworks.recording.units import Unit, is_value
+from gradaudit.locating.parts import Part
+from gradaudit.model.arguments import Args, Tensor
+from gradaudit.ops import inputs
+from gradaudit.support.errors import is_users
+from gradaudit.support.seeds import stable_seed
+
+_LONGEST_STEM = 100
+
+
+class Saved(NamedTuple):
+    name: str  # for the file
+    content: bytes
+    spec: str | None  # an op for `gradaudit run`, if the file holds all that a call of it needs
+
+
+def saved(backend: Backend, unit: Unit) -> Saved:
+    part = Part.of(unit, is_cut=True) or Part.of(unit, is_cut=False)
+    judged = part.inputs if part else {}
+
+    def tensor(name: str, leaf: Any) -> Tensor:
+        if not is_value(leaf):
+            return Tensor.of(name, backend.array(leaf), None)
+        return Tensor.of(name, leaf.held, None, wrt=leaf in judged.values(), strides=leaf.strides)
+
+    given = {
+        name: nesting.mapped(item, lambda leaf: is_value(leaf) or backend.is_tensor(leaf), tensor, name)
+        for name, item in unit.arguments(unit.args, unit.kwargs).items()
+    }
+    args = Args(*list(given.values())[: len(unit.args)], **{name: given[name] for name in unit.kwargs})
+    others = [tensor(name, value) for name, value in judged.items() if value not in unit.inputs.values()]
+    content, is_whole = inputs.npz(args, others, part.upstream() if part else {})
+    stem = re.sub(r"[^\w.-]+", "-", unit.op).strip("-.")
+    stem = stem if 0 < len(stem) <= _LONGEST_STEM else f"{stem[:_LONGEST_STEM]}-{stable_seed(ascii(unit.op)):x}"
+    return Saved(f"{stem}.npz", content, _spec(unit) if is_whole else None)
+
+
+def _spec(unit: Unit) -> str | None:
+    if not unit.callee.spec:
+        return None
+    module, _, name = unit.callee.spec.partition(":")
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    if module == "__main__" and not _has_guard(file):  # importing it would train
+        return None
+    return f"{os.path.relpath(file)}::{name}" if is_users(file) else unit.callee.spec
+
+
+def _has_guard(file: str) -> bool:
+    with suppress(OSError, SyntaxError):
+        tests = [node.test for node in ast.parse(Path(file).read_bytes()).body if isinstance(node, ast.If)]
+        return any("__name__" in ast.unparse(test) for test in tests)
+    return False
