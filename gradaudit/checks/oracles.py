@@ -96,7 +96,7 @@ class Oracles:
                 self.refuse(name, program)
             elif program is subject or program.limits.eps > subject.limits.eps:
                 return None
-            elif gap := distance(subject, self._cheapest(program).value, program.y):
+            elif gap := self._gap(self._cheapest(program).value, program.y):
                 self.refuse(name, _off_by(gap))
             else:
                 try:
@@ -171,11 +171,12 @@ class Oracles:
         # An output that overflows in the dtype under test has no derivative there.
         alive = np.isfinite(subject.y)
         differences.y = np.asarray(y if alive.all() else np.where(alive, y, np.nan), float)
-        gap = distance(subject, value, y)
+        return Oracle(name, differences, 0 if program is subject else self._gap(value, y), program)
+
+    def _gap(self, value: Callable[..., np.ndarray], y: np.ndarray) -> float:
+        gap = distance(self._subject, value, y)
         # Two dropout masks give one value where they differ only at zeros.
-        if not gap and subject.call.is_random and program is not subject and self._distance_nearby(value):
-            gap = np.inf
-        return Oracle(name, differences, gap, program)
+        return np.inf if not gap and self._subject.call.is_random and self._distance_nearby(value) else gap
 
 
 def _off_by(gap: float) -> str:

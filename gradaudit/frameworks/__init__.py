@@ -59,7 +59,7 @@ def written_in(*groups: Iterable[Any], beside: Iterable[Any] = ()) -> str | None
     modules = [sys.modules.get(getattr(item, "__module__", None) or "") for item in beside]
     objects += [value for module in modules if module for value in vars(module).values()]
     for item in objects:
-        homes = [kind.__module__ for kind in type(item).__mro__]
+        homes = [kind.__module__ for kind in (item if isinstance(item, type) else type(item)).__mro__]
         if callable(item) or type(item).__name__ == "module":
             homes.append(getattr(item, "__module__", None) or getattr(item, "__name__", ""))
         for home in homes:

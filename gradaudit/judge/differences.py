@@ -113,7 +113,8 @@ class Differences:
         return self.eps > HALF_EPS
 
     def at(self, x: Array) -> "Differences":
-        return replace(self, x=x)
+        """Around another point. Steps grow with the inputs that are far larger there."""
+        return replace(self, x=x, magnitudes=piecewise(_grown, self.magnitudes, x, dtype=self.magnitudes.dtype))
 
     def beside(self, direction: Direction, step: float) -> Array:
         """The function, a step along a direction."""
@@ -303,6 +304,10 @@ class Differences:
                 unit, reach = min(unit, (scale / length).min()), max(reach, (size / length).max())
                 finest = min(finest, (np.minimum(np.where(size > 0, size, scale), 1) / length).min())
         return _power_of_two(unit), float(reach), float(finest)
+
+
+def _grown(unit: Array, x: Array) -> Array:
+    return np.ldexp(0.5, np.frexp(np.maximum(_finite_size(x) / 2, unit))[1])
 
 
 def _finite_size(x: Array) -> Array:

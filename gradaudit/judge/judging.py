@@ -50,4 +50,4 @@ def _by_size(problem: Problem) -> Outcome:
 
 
 def _pooled(problem: Problem, reports: Iterable[InputReport]) -> Iterator[InputReport]:
-    return (with_bias(problem, with_sums(problem, with_kinks(problem, report))) for report in reports)
+    return (with_sums(problem, with_bias(problem, with_kinks(problem, report))) for report in reports)

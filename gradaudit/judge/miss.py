@@ -114,15 +114,18 @@ class Miss:
     def computed(self, point: Array, vector: Array) -> Array:
         return self._picked(self.problem.subject.product(point, vector))
 
-    def measured(self, point: Array, vector: Array) -> tuple[Array, Array]:
-        """The true entries somewhere else, and the kernel's errors there. Both are NaN where that fails."""
+    def measured(self, point: Array, vector: Array, share: float = 0) -> tuple[Array, Array]:
+        """The true entries somewhere else, and the kernel's errors there.
+
+        Both are NaN where differences cannot show the error that missed, nor that `share` of the entry.
+        """
         problem = self.problem
         point, vector = problem.round_point(point), problem.round_vector(vector)
         if problem.find_witness():
             truth = self.precise(point, vector)
         else:
             value, bar = problem.oracle.at(point).quick(*problem.line(self.evidence.block, vector, self.entries[0]))
-            truth = np.where(MARGIN * bar < np.maximum(self.error, problem.eps * abs(value)), value, np.nan)
+            truth = np.where(MARGIN * bar < np.maximum(self.error, max(share, problem.eps) * abs(value)), value, np.nan)
         return truth, self.computed(point, vector) - truth
 
     @cached_property

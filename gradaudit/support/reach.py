@@ -125,6 +125,8 @@ class _Walk:
             yield from (Found(part, name, None, is_near) for part in (item.func, item.args, item.keywords))
         elif inspect.ismethod(item):
             yield from (Found(part, "", None, is_near) for part in (item.__self__, item.__func__))
+        elif inspect.isbuiltin(item) and isinstance(item.__self__, type):  # a class method in C
+            yield Found(item.__self__, "", None, is_near)
         elif inspect.isfunction(item):
             yield from (Found(place.get(), key, place, is_near) for key, place in _variables(item))
         elif not isinstance(item, type):

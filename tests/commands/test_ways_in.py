@@ -142,7 +142,7 @@ def test_a_failure_is_shrunk_explained_and_replayed(cli):
     replayed = " ".join(cli("replay", "r.json", "--save", "case.npz", "-v", code=1).stdout.split())
     assert first["id"] in replayed
     assert re.search(r"entries \d+ right, \d+ wrong", replayed)
-    assert "careful differences confirm it, and no excuse applies" in replayed
+    assert "careful differences confirm it, and no principle excuses it" in replayed
     with np.load(cli.folder / "case.npz", allow_pickle=False) as saved:
         np.testing.assert_allclose(saved["numerical/x"], np.diag(np.exp(saved["input/x"].ravel())), atol=1e-9)
         assert abs(saved["theoretical/x"] - saved["numerical/x"]).max() == first["max_error"]

@@ -98,6 +98,9 @@ no_witness = partial(Kernel.only_in, part="backward")
 clipped_log = elementwise(np.log, lambda x: np.minimum(1 / x, np.finfo(x.dtype).max))
 coarse_centre = Kernel(lambda x: x - (x.sum() + 2**22 - 2**22) / x.size, lambda dy, x: dy - dy.mean())
 geometric_mean = Kernel(lambda x: np.sqrt(x[0] * x[1]) + x[2], _geometric_backward)
+# The float16 next to 0.1, times ten, rounds to 1.
+beside_a_pole = elementwise(lambda x: np.cbrt(10 * x - 1), lambda x: 10 / (3 * np.cbrt(10 * x - 1) ** 2))
+centred_log = Kernel(np.log, lambda dy, x: dy / x + 0 * (dy / x).sum())
 wrong_in_float64 = elementwise(np.sin, lambda x: np.cos(x) * (2 if x.dtype == np.float64 else 1))
 # The second output is x itself, and autodiff gives it a slope of 0 at 0.
 two_relus = Kernel(
@@ -159,6 +162,8 @@ NEEDED = {
         "dead outputs": verdicts("pass", "fail", sqrt, np.linspace(-1, 4, 300)),
         "an infinite slope": verdicts("pass", "fail", sqrt, [0, 4]),
         "one that spreads": verdicts("pass", "fail", geometric_mean, [0, 2, 1]),
+        "beside a pole": verdicts("pass", "fail", beside_a_pole, [0.1, 3], "float16"),
+        "an overflow that spreads": verdicts("pass", "fail", centred_log, [1e-5, 1, 2], "float16"),
         "an overflow": verdicts("pass", "fail", elementwise(np.log, lambda x: 1 / x), [1e-5, 1], "float16"),
     },
     "blind-oracle": {
@@ -179,7 +184,7 @@ OTHERS = {
     "an overflow": ("pass", clipped_log, [1e-5, 1], "float16"),
     "a biased value": ("pass", eighth_power, [1.956, -0.523], "bfloat16"),
     "a weakened fit": ("pass", Kernel(_interpolate, _interpolate_backward), abs(normal(3000)) / 2, "float16"),
-    "noise in sums": ("inconclusive", noisy_sine(lambda x: 32).only_in("bfloat16"), normal(3000), "bfloat16"),
+    "noise in sums": ("pass", noisy_sine(lambda x: 32).only_in("bfloat16"), normal(3000), "bfloat16"),
     "a tail in sums": ("pass", tanh.only_in("bfloat16"), 2 * normal(3000), "bfloat16"),
     "an ignored input": ("pass", cancelled_constants, normal(300, seed=9), "bfloat16"),
     "too sensitive": ("inconclusive", tanh, [5.0], "float16"),
@@ -289,6 +294,8 @@ def test_each_rule_has_an_example_and_the_manual_lists_it():
         (own_choice.scaled(2), [1, 1.05], "bfloat16"),
         (elementwise(lambda x: 1e-20 * np.maximum(x, 0), lambda x: 1e-20 + 0 * x), [-2.5, 1.5], "float64"),
         (elementwise(lambda x: x, np.ones_like).scaled(5), [0.0], "float64"),
+        (beside_a_pole.scaled(1.1), [0.1, 3], "float16"),
+        (centred_log.scaled(np.nan), [1e-3, 1, 2], "float16"),
         (sine.scaled(2), normal(300), "float32"),
         (computing_in("float32", elementwise(lambda x: x + 100, np.zeros_like)), normal(4), "float64"),
     ],

@@ -88,7 +88,7 @@ def _scaled(stage: Stage, how: str, factor: float) -> Finding | None:
         return None  # a loss scaler expects overflows, and skips that step
     if problem.huge <= dtypes.limits("float16").huge and (witness := problem.find_witness()):
         # The scale is there to save what the plain gradient loses, so that is no truth here.
-        want = Side(witness.product, witness.product(stage.x, stage.vector))
+        want = Side(witness.product, np.where(np.isfinite(want.here), witness.product(stage.x, stage.vector), np.nan))
         problem = replace(problem, tiny=problem.tiny / factor)
     return stage.difference(how, _back(got, factor), want, problem=replace(problem, tiny=problem.tiny / min(factor, 1)))
 

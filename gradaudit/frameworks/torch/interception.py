@@ -28,6 +28,7 @@ ASKING = {
     *("is_floating_point", "is_contiguous", "is_cuda", "is_leaf", "_base", "_version", "__len__", "__hash__"),
     *("__repr__", "__format__"),
 }
+_CHECKPOINT_GENERATORS = {f"_checkpoint_without_reentrant_generator{end}" for end in ("", "_impl")}  # by the release
 _BUILT_IN = ("aten", "prim", "prims", "profiler")
 
 
@@ -53,7 +54,8 @@ def intercept(undo: ExitStack, listener: Listener, as_one_op: Callable[[Any, Any
     patch(undo, torch.nn.Module, "__call__", call)
     # Function.apply passes through here, also where it was bound to a name long ago.
     patch(undo, SingleLevelFunction, "apply", apply, as_class=_apply)
-    patch(undo, torch.utils.checkpoint, "_checkpoint_without_reentrant_generator", _no_checkpoint)
+    for name in _CHECKPOINT_GENERATORS & vars(torch.utils.checkpoint).keys():
+        patch(undo, torch.utils.checkpoint, name, _no_checkpoint)
     if "torch._dynamo.eval_frame" in sys.modules:  # or else nothing is compiled, and importing it takes seconds
         undo.enter_context(torch.compiler.set_stance("force_eager"))
 

@@ -39,7 +39,7 @@ def with_sums(problem: Problem, report: InputReport) -> InputReport:
     if failure := report.failure:
         is_thin = failure.ruling.coverage < 0.5 and failure.evidence.source != "sides"
         found = _Sums(problem, report.block).random() if is_thin else None
-        return replace(report, pooled=(found,)) if found else report
+        return replace(report, pooled=(*report.pooled, found)) if found else report
     is_doubtful = report.hidden > _WORTH or report.unexplained or problem.oracle.is_half
     if report.fault or not is_doubtful or report.counts[Status.STAIRCASE]:
         return report
@@ -50,11 +50,11 @@ def with_sums(problem: Problem, report: InputReport) -> InputReport:
     if not (found and found.is_wrong) and (aimed := sums.first_wrong(report.faint)):
         found = aimed
     if not found or found.is_wrong or found.allowed > RESOLVED + problem.rtol:
-        return replace(report, pooled=(found,)) if found else report
+        return replace(report, pooled=(*report.pooled, found)) if found else report
     counts = Counter[Status]()
     for status, count in report.counts.items():
         counts[Status.IN_SUMS if status in _SUMMED else status] += count
-    return replace(report, pooled=(found,), counts=counts, only_zeros=False, unexplained=False, hidden=0)
+    return replace(report, pooled=(*report.pooled, found), counts=counts, only_zeros=False, unexplained=False, hidden=0)
 
 
 @dataclass

@@ -110,9 +110,11 @@ def _size_at(miss: Miss, point: Array, vector: Array) -> tuple[Array, Array]:
     if not miss.has_truth:
         size = abs(miss.precise(point, vector))
         return size, size
-    truth, error = miss.measured(point, vector)
+    problem = miss.problem
+    share = max(ROUNDINGS * problem.eps, 0 if problem.find_witness() else problem.oracle.accuracy)
+    truth, error = miss.measured(point, vector, share)
     size = abs(truth)
-    is_right = abs(error) <= ROUNDINGS * miss.problem.eps * size + underflow(miss.problem)
+    is_right = abs(error) <= share * size + underflow(problem)
     # Values that saturate to a tie hand a tail's gradient to an entry that has none of its own anywhere.
     is_handed = (size == 0) & (error == 0) & (miss.numerical == 0)
     return size, np.where(is_right, np.where(is_handed, min(miss.scale, miss.length), size), 0)
