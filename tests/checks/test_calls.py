@@ -104,7 +104,9 @@ def test_a_function_takes_its_names_from_forward_and_a_result_prints_well(torch)
         assert lines[0] == "fail: apply in float64, reverse mode" and lines[1].startswith("hidden[")
         assert "one over the square root of 3, and 3 is the size of axis 1 of hidden" in lines[4]
         assert len(lines) < 10
-    assert {check(Scale.apply, torch.tensor(X), X, wrt=name).verdict for name in ("shift", "x1")} == {"pass"}
+    assert {check(Scale.apply, torch.tensor(X), X, wrt=name).verdict for name in ("shift", 1)} == {"pass"}
+    with pytest.raises(ValueError, match="unknown input 'x1'"):
+        check(Scale.apply, torch.tensor(X), X, wrt="x1")
 
 
 def test_a_function_without_a_definition_keeps_its_draws_under_those_names(torch):

@@ -29,12 +29,21 @@ def summary(result):
     return {"backend": result.backend, "verdict": result.verdict, "oracle": result.oracle, "gradients": verdicts}
 
 
-def trained(first, **options):
+def located(step, x):
+    report = gradaudit.locate(lambda x: ops.sum(ops.sin(step(x))), x)
+    return {"verdict": report.verdict}
+
+
+def checked(step, x, **options):
+    return summary(gradaudit.check(step, x, method="probe", **options))
+
+
+def trained(first, audit=checked, **options):
     model = keras.Sequential([keras.Input((2,)), first, layers.BatchNormalization(), layers.Dropout(0.3, seed=1)])
     before = [variable.numpy().copy() for variable in model.variables]  # with the dropout's seed
-    result = gradaudit.check(lambda x: model(x, training=True), X, method="probe", **options)
+    found = audit(lambda x: model(x, training=True), X, **options)
     is_same = all(np.array_equal(a, b.numpy()) for a, b in zip(before, model.variables, strict=True))
-    return summary(result) | {"unchanged": is_same and bool(np.isfinite(ops.convert_to_numpy(model(X))).all())}
+    return found | {"unchanged": is_same and bool(np.isfinite(ops.convert_to_numpy(model(X))).all())}
 
 
 keras.utils.set_random_seed(0)
@@ -42,6 +51,7 @@ found = {
     "sound": trained(layers.Dense(3, "tanh")),
     "half": trained(layers.Dense(3, "tanh"), dtype="bfloat16"),
     "faulty": trained(Faulty()),
+    "located": [trained(first, located) for first in (layers.Dense(3), Faulty())],
     "unbuilt": summary(gradaudit.check(layers.Dense(2), X)),
 }
 print(json.dumps(found))

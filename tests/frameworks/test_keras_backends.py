@@ -27,6 +27,7 @@ def test_a_model_is_audited_by_its_weights_names_and_left_as_it_was(framework):
     assert found["sound"] == found["half"] == common | {"verdict": "pass", "gradients": sound, "unchanged": True}
     faulty = {"x": "pass", "faulty/w": "fail", **NORM}
     assert found["faulty"] == common | {"verdict": "fail", "gradients": faulty, "unchanged": True}
+    assert found["located"] == [{"verdict": verdict, "unchanged": True} for verdict in ("pass", "fail")]
     assert found["unbuilt"]["gradients"] == dict.fromkeys(["inputs", "kernel", "bias"], "pass")
 
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from gradaudit.frameworks.interface.backend import Backend
 from gradaudit.frameworks.jax.private import tree_util
+from gradaudit.frameworks.jax.state import with_weights_first
 from gradaudit.frameworks.recording import call_sites
 from gradaudit.frameworks.recording.recorder import Finish, Recorder, step_callee
 from gradaudit.frameworks.recording.units import Callee, Recording, Unit, Value
@@ -35,8 +37,10 @@ class JaxRecorder(Recorder):
 
     def record(self, step: Callable[..., Any], inputs: Sequence[Any]) -> Recording:
         inputs = jax.tree.map(lambda leaf: jnp.asarray(leaf) if isinstance(leaf, np.ndarray) else leaf, list(inputs))
+        pure, inputs = with_weights_first(step, inputs)
+        callee = replace(step_callee(step), target=pure)
         trained = [position for position, item in enumerate(inputs) if any(map(_is_float, jax.tree.leaves(item)))]
-        return self._record(step_callee(step), _loss_of(step), inputs, {}, trained, trained[:1])
+        return self._record(callee, _loss_of(pure), inputs, {}, trained, trained[:1])
 
     def lie_in_wait(self, script: str, finish: Finish, undo: ExitStack) -> None:
         def start(function: Any, has_aux: bool, positions: Sequence[int], args: Any, kwargs: Any) -> None:

@@ -23,6 +23,28 @@ def state_of(roots: list[Found], free_weights: Sequence[Any], warm_up: WarmUp) -
     return _Trees(roots) if layers.is_idle else Together(layers, _Trees(roots))
 
 
+def with_weights_first(step: Callable[..., Any], inputs: list[Any]) -> tuple[Callable[..., Any], list[Any]]:
+    """A step that uses Keras layers, as JAX would have it: with their trainable weights as its first argument."""
+    if not keras.runs_on("jax"):
+        return step, inputs
+    from gradaudit.frameworks.keras.state import KerasState
+
+    layers = KerasState("jax", [Found(step), *map(Found, inputs)], lambda: step(*inputs), _in_dtype)
+    if layers.is_idle:
+        return step, inputs
+    own = layers.dtype or "float32"
+
+    def pure(weights: dict[str, Any], *given: Any) -> Any:
+        values = [weights.get(weight.name, weight.variable.value) for weight in layers.weights]
+        is_widened = any(value.dtype == "float64" for value in weights.values())
+        try:
+            return layers.call(lambda: step(*given), values, "float64" if is_widened else own, own)
+        finally:
+            layers.release()
+
+    return pure, [{weight.name: weight.variable.value for weight in layers.weights if weight.trainable}, *inputs]
+
+
 def _in_dtype(run: Callable[[], Any], dtype: str) -> Any:
     """One key gives other random numbers while 64-bit types are switched on."""
     with CONTEXT.precision(dtype == "float64"):

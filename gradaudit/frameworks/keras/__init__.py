@@ -2,6 +2,8 @@
 
 import os
 import sys
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 
 def framework() -> str:
@@ -13,3 +15,8 @@ def framework() -> str:
 
 def runs_on(name: str) -> bool:
     return "keras" in sys.modules and framework() == name
+
+
+def unchanged(name: str) -> AbstractContextManager[Any]:
+    """Around calls in a framework, which leave the moving statistics and seeds of any Keras layers as they were."""
+    return sys.modules["keras"].StatelessScope() if runs_on(name) else nullcontext()

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+from gradaudit.frameworks import keras
 from gradaudit.frameworks.interface.backend import Backend
 from gradaudit.frameworks.recording import call_sites, nesting
 from gradaudit.frameworks.recording.eager import EagerRecorder
@@ -19,7 +20,7 @@ from gradaudit.frameworks.torch.private import is_under_functorch
 from gradaudit.frameworks.torch.training import dense
 from gradaudit.support.errors import is_hand_written
 from gradaudit.support.patching import patch, setting
-from gradaudit.support.reach import Place
+from gradaudit.support.reach import Found, Place
 
 _ESCAPES = {"item", "tolist", "numpy", "__float__", "__array__", "__dlpack__"}
 
@@ -36,6 +37,9 @@ class TorchRecorder(EagerRecorder):
         self.root = self.current = Unit(step_callee(step))
         inputs, self._bound_names = self.as_tensors(inputs), late_binding.bound_names([step, *inputs])
         with ExitStack() as undo:
+            if keras.runs_on("torch"):  # which builds any layer that is not built yet
+                self.backend.can.state([Found(step), *map(Found, inputs)], (), lambda **_: [step(*inputs)])
+            undo.enter_context(keras.unchanged("torch"))
             undo.enter_context(self.changes)
             self.modules.meet_reached(step, inputs)
             if not self.modules.has_weights:  # then the inputs must be what is trained
@@ -194,6 +198,7 @@ class TorchRecorder(EagerRecorder):
         stand_ins = {id(value.origin): tensor for value, tensor in outside.items()}
         with ExitStack() as undo:
             late_binding.enter(undo, self._bound_names)
+            undo.enter_context(keras.unchanged("torch"))
             undo.enter_context(module_replay.replaying(units, stand_ins, precision, listener, self.hooks.observers))
             yield
 
