@@ -65,7 +65,7 @@ def _only(given: StockCall, call: Call) -> Call:
     )
     wanted = [(leaf, ours) for leaf, ours in zip(passed, bound, strict=True) if given.is_wanted(leaf)]
     names = {ours.name for _, ours in wanted if isinstance(ours, Tensor) and ours.wrt}
-    # gradcheck moves an input in place, so a function may ignore its argument and use the tensor itgiven.
+    # gradcheck moves an input in place, so a function may ignore its argument and use the tensor itself.
     reached = zip(call.state.weights, call.weight_positions, strict=True)
     names |= {call.tensors[at].name for weight, at in reached if any(weight.variable is x for x, _ in wanted)}
     return direct.only(call, [tensor for tensor in call.tensors if tensor.name in names])

@@ -9,7 +9,7 @@ from gradaudit.judge.status import Status
 from gradaudit.judge.streams import Random
 from gradaudit.judge.tolerance import PAIRS, SHAKE, SLACK
 
-_REPORTS = (2, 4, PAIRS)  # the pairs after which a range is tried; the first two clear most misses
+_OFFERS = (2, 4, PAIRS)  # the pairs after which a range is tried; the first two clear most misses
 _HOPELESS = 8  # times a range: more pairs will not widen it that much
 _VECTOR_SHAKE = 1.5  # in eps: a rounding of the vector, and of the product that it goes into
 # Inputs move by thousands of the oracle's ulps, so that a moved point does not land on a tie again. A narrow oracle
@@ -30,9 +30,9 @@ def ill_conditioned(miss: Miss, rng: Random) -> Offers:
         shift, wobble = problem.shake(size, rng), problem.wobble(miss.vector, _VECTOR_SHAKE * problem.eps, rng)
         for side in (1, -1):
             seen.add(miss.precise(miss.point(shift, side), moved(miss.vector, wobble, side)))
-        if pair in _REPORTS:
+        if pair in _OFFERS:
             yield SLACK * (seen.width_with(miss.numerical) if miss.evidence.source == "values" else seen.width)
-            if problem.is_large and pair > _REPORTS[0] and (_HOPELESS * seen.width < miss.error)[miss.is_open].all():
+            if problem.is_large and pair > _OFFERS[0] and (_HOPELESS * seen.width < miss.error)[miss.is_open].all():
                 break
     if miss.has_truth and miss.evidence.source not in ("rule", "values"):
         yield Unjudged(_is_rounded_across(miss, rng), Status.SENSITIVE)
