@@ -10,7 +10,7 @@ from gradaudit.checks import modes, progress, scope
 from gradaudit.checks.derivative import BackwardRaised, judge_derivative
 from gradaudit.checks.judgement import Checked
 from gradaudit.checks.subject.call import Call
-from gradaudit.checks.subject.program import Malformed, Misplaced, Program
+from gradaudit.checks.subject.program import Malformed, Misplaced, Program, or_nan
 from gradaudit.checks.value import judge_values
 from gradaudit.checks.wording import to_result
 from gradaudit.judge import agreement
@@ -43,7 +43,8 @@ def reach(call: Call, mode: str, execution: str, bound: float | None) -> Checked
     if repeats(subject, _PINNED_REPEATS if call.pinned or call.jitters else 1):
         checked = judge_values(subject, bound) if mode == "value" else _derivative(subject, mode, bound)
         is_blamed = checked.result.verdict in ("fail", "inconclusive")
-        if not is_blamed or repeats(subject, _LUCKY_REPEATS if subject.y.size < _FEW_OUTPUTS else 2):
+        times = _LUCKY_REPEATS if subject.y.size < _FEW_OUTPUTS else 2
+        if not is_blamed or (repeats(subject, times) and (call.pinned or _repeats_nearby(subject))):
             checked.result.forward_seconds = subject.seconds.get("forward")
             return _whole(checked, subject, mode, bound)
     if call.pinned and call.jitters:
@@ -63,6 +64,16 @@ def repeats(subject: Program, times: int) -> bool:
         return all(np.array_equal(y, subject.y) or (agreement.errors(y, subject.y) <= allowed).all() for y in again)
     except survivable():
         return False
+
+
+def _repeats_nearby(subject: Program) -> bool:
+    """A random number may be multiplied by a zero at the point itself, as a random leaky ReLU's slope is."""
+    value = or_nan(subject.value, subject.y.size)
+    for side in (1, -1) if (subject.x == 0).any() else ():
+        x = subject.inputs.round(np.where(subject.x == 0, side, subject.x))
+        if not (subject.call.jitters or np.array_equal(value(x), value(x), equal_nan=True)):
+            return False
+    return True
 
 
 def _whole(checked: Checked, subject: Program, mode: str, bound: float | None) -> Checked:

@@ -134,6 +134,15 @@ def test_masks_that_differ_between_dtypes_only_at_zeros_raise_no_alarm():
     assert "fail" not in {result.verdict for result in results}
 
 
+@pytest.mark.parametrize(("factor", "is_wrong"), [(1, False), (1.5, True)])
+def test_a_function_that_is_random_only_beside_the_point_is_pinned(factor, is_wrong):
+    def leaky(x):
+        return tf.where(x > 0, x, x * float(np.random.uniform(0.1, 0.4)))
+
+    result = check(tapped(leaky, times(factor)), np.array([0.03, 2.2, 0]), dtype="bfloat16")
+    assert result.verdict == ("fail" if is_wrong else "pass")
+
+
 def test_a_compilers_own_random_stream_raises_no_alarm():
     def jitter(x):
         return x * tf.cast(tf.random.stateless_uniform(x.shape, [1, 2], 0.9, 1.1), x.dtype)

@@ -96,3 +96,11 @@ def test_every_jax_sampler_draws():
         for number in range(4):
             case = Case(name, Source(name), "jax", op.dtypes[-1], number=number)
             assert any(tensor.wrt for tensor in sampling.sample(op.sampler, case, {}).tensors), name
+
+
+def test_a_sum_that_only_rounding_makes_miss_is_no_failure():
+    """The logits are in the thousands, and float64's differences see the keys' gradient in sums alone."""
+    pytest.importorskip("torch")
+    assert (
+        audit("torch.nn.functional.multi_head_attention_forward", "bfloat16", cases=2, seed=63)[1].cause == "too-faint"
+    )

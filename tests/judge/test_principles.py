@@ -101,6 +101,12 @@ geometric_mean = Kernel(lambda x: np.sqrt(x[0] * x[1]) + x[2], _geometric_backwa
 # The float16 next to 0.1, times ten, rounds to 1.
 beside_a_pole = elementwise(lambda x: np.cbrt(10 * x - 1), lambda x: 10 / (3 * np.cbrt(10 * x - 1) ** 2))
 centred_log = Kernel(np.log, lambda dy, x: dy / x + 0 * (dy / x).sum())
+BASES = np.array([-1.5, 3])
+powers = elementwise(lambda x: like(x, BASES) ** x, lambda x: like(x, BASES) ** x * np.log(like(x, BASES)))
+# Only sums see its slope, and the witness passes those.
+swamped_and_wrong_in_half = elementwise(
+    lambda x: np.sin(x) + like(x, 3e13), lambda x: np.cos(x) * (1 if x.dtype == np.float64 else 2)
+)
 wrong_in_float64 = elementwise(np.sin, lambda x: np.cos(x) * (2 if x.dtype == np.float64 else 1))
 # The second output is x itself, and autodiff gives it a slope of 0 at 0.
 two_relus = Kernel(
@@ -162,6 +168,7 @@ NEEDED = {
         "dead outputs": verdicts("pass", "fail", sqrt, np.linspace(-1, 4, 300)),
         "an infinite slope": verdicts("pass", "fail", sqrt, [0, 4]),
         "one that spreads": verdicts("pass", "fail", geometric_mean, [0, 2, 1]),
+        "an isolated point": verdicts("pass", "fail", powers, [2, 0.5]),
         "beside a pole": verdicts("pass", "fail", beside_a_pole, [0.1, 3], "float16"),
         "an overflow that spreads": verdicts("pass", "fail", centred_log, [1e-5, 1, 2], "float16"),
         "an overflow": verdicts("pass", "fail", elementwise(np.log, lambda x: 1 / x), [1e-5, 1], "float16"),
@@ -296,6 +303,8 @@ def test_each_rule_has_an_example_and_the_manual_lists_it():
         (elementwise(lambda x: x, np.ones_like).scaled(5), [0.0], "float64"),
         (beside_a_pole.scaled(1.1), [0.1, 3], "float16"),
         (centred_log.scaled(np.nan), [1e-3, 1, 2], "float16"),
+        (powers.scaled([1, np.nan]), [2, 0.5], "float64"),
+        (swamped_and_wrong_in_half, normal(40), "bfloat16"),
         (sine.scaled(2), normal(300), "float32"),
         (computing_in("float32", elementwise(lambda x: x + 100, np.zeros_like)), normal(4), "float64"),
     ],

@@ -9,13 +9,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gradaudit.judge import lines
-from gradaudit.judge.evidence import InputReport, Pooled
-from gradaudit.judge.ladder import Array
+from gradaudit.judge.evidence import Evidence, InputReport, Pooled
+from gradaudit.judge.ladder import Array, Estimate
 from gradaudit.judge.pooled import chords
 from gradaudit.judge.pooled.aims import Aim, aims
 from gradaudit.judge.pooled.bias import value_bias
 from gradaudit.judge.principles.terms import EXPONENTIAL
 from gradaudit.judge.problem import Problem
+from gradaudit.judge.rule import rule
+from gradaudit.judge.screening import screened
 from gradaudit.judge.status import Status
 from gradaudit.judge.streams import Random, signed
 from gradaudit.judge.tolerance import SHAKE, largest, norm, underflow
@@ -43,18 +45,26 @@ def with_sums(problem: Problem, report: InputReport) -> InputReport:
     is_doubtful = report.hidden > _WORTH or report.unexplained or problem.oracle.is_half
     if report.fault or not is_doubtful or report.counts[Status.STAIRCASE]:
         return report
-    sums = _Sums(problem, report.block)
-    found = sums.random()
-    if found and found.is_wrong:
-        found = sums.up_close(found) or sums.random(sceptical=True)
-    if not (found and found.is_wrong) and (aimed := sums.first_wrong(report.faint)):
-        found = aimed
+    found = _Sums(problem, report.block).worst(report.faint)
+    if found and found.is_wrong and (witness := problem.find_witness()):
+        precise = replace(problem, subject=witness._replace(eps=problem.eps))
+        if not ((theirs := _Sums(precise, report.block).worst(report.faint)) and theirs.is_wrong):
+            # The formula is right. Only single entries can tell this dtype's rounding from a fault in its own code.
+            found, ruling = theirs, rule(problem, _against_witness(problem, report.block))
+            if ruling.failure:
+                return replace(report, rulings=(*report.rulings, ruling))
     if not found or found.is_wrong or found.allowed > RESOLVED + problem.rtol:
         return replace(report, pooled=(*report.pooled, found)) if found else report
     counts = Counter[Status]()
     for status, count in report.counts.items():
         counts[Status.IN_SUMS if status in _SUMMED else status] += count
     return replace(report, pooled=(*report.pooled, found), counts=counts, only_zeros=False, unexplained=False, hidden=0)
+
+
+def _against_witness(problem: Problem, block: int) -> Evidence:
+    vectors = problem.dense_vectors(block, problem.streams.named("sums"))
+    got, want = (problem.products(vectors, each)[:, problem.part(block)] for each in (None, problem.witness()))
+    return screened(problem, block, vectors, got, Estimate(want, np.zeros(1)), source="witness")
 
 
 @dataclass
@@ -68,6 +78,13 @@ class _Sums:
         self.rng: Random = problem.streams.named("sums")
         self.steady = lines.steady(problem, self.block)
         self.step = chords.best_step(problem, self.block, self._direction()) if self.steady.any() else None
+
+    def worst(self, faint: Array | None) -> Pooled | None:
+        """A sum that misses, or else the random one."""
+        found = self.random()
+        if found and found.is_wrong:
+            found = self.up_close(found) or self.random(sceptical=True)
+        return found if found and found.is_wrong else self.first_wrong(faint) or found
 
     def up_close(self, found: Pooled, aim: Aim | None = None) -> Pooled | None:
         """A far shorter step, if that clears a miss: the teeth of a fine sawtooth average out over a long one."""

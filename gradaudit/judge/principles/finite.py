@@ -26,6 +26,7 @@ def not_finite(miss: Miss, rng: Random) -> Offers:
         return
     if miss.is_alone:
         yield Unjudged(np.isinf(miss.bar) & _is_vertical(miss), Status.KINK)
+        yield Unjudged(problem.reverse and _is_isolated(miss), Status.CONTAMINATED)
         return
     at = (problem.part(block).start or 0) + miss.entries
     yield Unjudged(_unbounded(problem)[at], Status.CONTAMINATED)
@@ -143,3 +144,12 @@ def _is_vertical(miss: Miss) -> bool:
     steps = oracle.eps**_DIGITS * oracle.unit(direction.where)
     sides = np.array([[abs(miss.weighted(oracle.change(direction, side * h))) / h for side in (1, -1)] for h in steps])
     return bool(_grows(*sides).any() or not np.isfinite(sides[-1]).any())
+
+
+def _is_isolated(miss: Miss) -> bool:
+    """Whether some output exists on neither side of the entry's input, as a negative number's power of 2 does not."""
+    oracle, direction = miss.problem.oracle, miss.line[0]
+    ahead, behind = (
+        oracle.beside(direction, side * oracle.central_step * oracle.unit(direction.where)) for side in (1, -1)
+    )
+    return bool((oracle.alive & np.isnan(ahead) & np.isnan(behind)).any())
