@@ -98,9 +98,7 @@ def test_every_jax_sampler_draws():
             assert any(tensor.wrt for tensor in sampling.sample(op.sampler, case, {}).tensors), name
 
 
-def test_a_sum_that_only_rounding_makes_miss_is_no_failure():
+def test_a_sum_that_only_rounding_makes_miss_is_no_failure(torch):
     """The logits are in the thousands, and float64's differences see the keys' gradient in sums alone."""
-    pytest.importorskip("torch")
-    assert (
-        audit("torch.nn.functional.multi_head_attention_forward", "bfloat16", cases=2, seed=63)[1].cause == "too-faint"
-    )
+    results = audit("torch.nn.functional.multi_head_attention_forward", "bfloat16", cases=2, seed=63)
+    assert results[1].cause == "too-faint"

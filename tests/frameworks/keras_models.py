@@ -21,7 +21,7 @@ class Faulty(layers.Layer):
         self.w = self.add_weight(shape=(2, 3), name="w")
 
     def call(self, x):
-        return ops.matmul(x, doubled(ops.convert_to_tensor(self.w)))
+        return ops.matmul(x, doubled(self.w * 1))
 
 
 def summary(result):

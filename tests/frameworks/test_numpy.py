@@ -148,7 +148,7 @@ def test_a_toml_file_and_a_flag(cli):
     screen = cli("run", *flags, "--backward", "pair:wrong", code=1).stdout
     assert "theoretical" in cli(*shlex.split(re.search(r"gradaudit (replay .*)", screen)[1]), code=1).stdout
     assert "--backward" in cli.results("run", *flags, "--dtype", "float32", code=2)[0]["reason"]
-    assert "'lrn' runs in tensorflow" in cli.refusal("run", "lrn", "--backward", "pair:right")
+    assert "'lrn' runs in tensorflow" in cli("run", "lrn", "--backward", "pair:right", code=2).stderr
 
 
 def test_the_examples_in_the_manual_pass_and_import_no_framework():

@@ -55,7 +55,9 @@ def test_the_docs_page(cli):
         *re.findall(r"^(?:Culprit|Found|  source) .*", screen, re.MULTILINE),
     ]
     for name in ("docs/locate.md", "README.md"):
-        assert set(shown) <= set((ROOT / name).read_text(encoding="utf-8").splitlines())
+        lines = (ROOT / name).read_text(encoding="utf-8").splitlines()
+        # Releases of rich pad a column differently.
+        assert {tuple(line.split()) for line in shown} <= {tuple(line.split()) for line in lines}
     assert printed_command(screen) == alone
     cli(*alone, code=1, extras=True)
     before, after = (re.search(rf"^{sign} +(slope.*)", page, re.MULTILINE)[1] for sign in ("-", r"\+"))

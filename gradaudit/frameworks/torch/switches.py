@@ -5,6 +5,7 @@ PyTorch's own code reads both, so both are set here. The private accessors also 
 """
 
 import os
+import warnings
 from contextlib import ExitStack, suppress
 
 import torch
@@ -25,8 +26,9 @@ def pin_matmul(tf32: bool, undo: ExitStack) -> None:
     """On a CPU too, where "medium" precision lets oneDNN multiply float32 in bfloat16."""
     _save(_MATMUL, undo)
     _set(_MATMUL, "ieee")  # which no value of the older switch contradicts
-    undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-    torch.set_float32_matmul_precision("high" if tf32 else "highest")
+    with warnings.catch_warnings(action="ignore"):  # PyTorch 2.9.0 warns, once, of the older switch
+        undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("high" if tf32 else "highest")
 
 
 def pin_cuda(tf32: bool, undo: ExitStack) -> None:
