@@ -109,6 +109,7 @@ class Cli:
         """Cases run in the command's own process, unless its workers or its start are the subject."""
         args = list(map(str, args))
         is_plain = args[:1] in (["run"], ["replay"], ["report"], ["diff"]) and options.keys() <= {"extras"}
+        is_plain &= not {"--timeout", "--jobs", "-j"} & set(args)
         if is_plain and sys.platform == "linux" and not (isolated or self.is_isolated):
             returncode, stdout, stderr = self._forked(args, **options)
         else:

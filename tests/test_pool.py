@@ -39,11 +39,11 @@ def misbehave(how):
 
 def place(_):
     import tensorflow as tf
-    from gradaudit import backends
+    from gradaudit import frameworks
 
     halves = [tf.config.LogicalDeviceConfiguration()] * 2
     tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], halves)
-    backend = backends.load("tensorflow")
+    backend = frameworks.load("tensorflow")
     with backend.context.session(backend.context.device_for("cpu", worker.seat), False):
         time.sleep(0.3)  # long enough for both workers to get a share
         return os.getpid(), backend.context.device_of(tf.sin(tf.ones(2)))
@@ -81,7 +81,7 @@ def test_a_clean_exit_a_raised_interrupt_and_a_flood_of_output_each_cost_one_tas
         with Pool(PoolOptions([], 100, False), 2) as pool:
             answers = dict(pool.map(misbehave, ["exit", "fine", "interrupt", "flood", "also fine"], 1e12))
         for how in ("exit", "interrupt", "flood"):
-            print(answers[how].verdict, repr(answers[how].reason))
+            print(answers[how].cause.verdict, repr(answers[how].reason))
         print(answers["fine"], answers["also fine"])
     """)
     assert lines[0] == r"crash 'the worker exited in mid-case; its output ends:\nleaving'"

@@ -5,6 +5,7 @@ Each line of stdin is a request, and is answered with the exit code.
 
 import json
 import os
+import signal
 import sys
 
 from gradaudit.sweep.runners import worker
@@ -21,6 +22,7 @@ for line in sys.stdin:
         continue
     for number, path in enumerate([os.devnull, *streams]):
         os.dup2(os.open(path, os.O_RDWR | os.O_APPEND), number)
+    signal.alarm(400)
     os.chdir(folder)
     sys.argv[1:], sys.path[0] = args, folder
     try:

@@ -10,7 +10,7 @@ from gradaudit.checks.subject.program import Program
 from gradaudit.model import names
 from gradaudit.model.causes import Cause
 from gradaudit.model.result import Result
-from gradaudit.support.errors import describe
+from gradaudit.support.errors import describe, survivable
 
 _EITHER = r"(half|16.bit|low).precision|half,? (and|or) bfloat16|half, bfloat16"
 _SPELLINGS = {
@@ -37,7 +37,7 @@ def reconsider(result: Result, call: Call) -> None:
 def _refusal(call: Call, precision: str | None) -> Exception | None:
     try:
         _ = Program.of(call, "eager", precision).y
-    except Exception as error:
+    except survivable() as error:
         return error if _asked_for(error) else None
     finally:
         call.state.rewind()

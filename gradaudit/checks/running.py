@@ -25,7 +25,8 @@ def run(
             except raising:
                 raise
             except (Exception, SystemExit) as error:
-                is_lacking = isinstance(error, Exception) and backend.is_unsupported(error)
-                return Checked(Result.of(Cause.UNSUPPORTED if is_lacking else cause_of(error), describe(error)))
+                cause = cause_of(error)
+                is_lacking = cause == Cause.BROKEN and isinstance(error, Exception) and backend.is_unsupported(error)
+                return Checked(Result.of(Cause.UNSUPPORTED if is_lacking else cause, describe(error)))
     except DeviceLost as lost:
         return Checked(Result.of(Cause.CRASHED, str(lost)))

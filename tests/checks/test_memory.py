@@ -8,7 +8,7 @@ import pytest
 import gradaudit
 from gradaudit import Args, Invalid, assert_gradients, check, compute_gradient
 from gradaudit.reports import fault_groups
-from tests.frameworks import frameworks
+from tests.frameworks import dialects
 from tests.helpers import ROOT, audit, normal
 
 X = normal(3).astype("float32")
@@ -24,16 +24,16 @@ def hungry(request):
     """A framework, an allocation that it cannot make, and how the size is told."""
     module = pytest.importorskip(request.param)
     return {
-        "numpy": lambda: (frameworks.TensorFlow(), exhaust, "1 EiB"),
-        "tensorflow": lambda: (frameworks.TensorFlow(), lambda: module.ones([HUGE]), f"shape [{HUGE}]"),
-        "torch": lambda: (frameworks.Torch(), lambda: module.empty(HUGE), "1 EiB"),
-        "jax": lambda: (frameworks.Jax(), lambda: module.numpy.ones(HUGE, "float32").block_until_ready(), "1 EiB"),
+        "numpy": lambda: (dialects.TensorFlow(), exhaust, "1 EiB"),
+        "tensorflow": lambda: (dialects.TensorFlow(), lambda: module.ones([HUGE]), f"shape [{HUGE}]"),
+        "torch": lambda: (dialects.Torch(), lambda: module.empty(HUGE), "1 EiB"),
+        "jax": lambda: (dialects.Jax(), lambda: module.numpy.ones(HUGE, "float32").block_until_ready(), "1 EiB"),
     }[request.param]()
 
 
 @pytest.fixture
 def tf():
-    return frameworks.TensorFlow()
+    return dialects.TensorFlow()
 
 
 def is_clear(result, size="1 EiB"):

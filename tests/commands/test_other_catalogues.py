@@ -63,7 +63,7 @@ def test_awkward_samples_pass(torch, op, dtype, pins):
 
 
 def test_an_op_that_seeds_itself_is_not_convicted_by_its_other_numbers_in_float64(torch):
-    (result,) = audit("torch.svd_lowrank", "complex64", cases=1, seed=11)
+    (result,) = audit("torch.svd_lowrank", "complex64", cases=1, seed=11, method="probe")
     assert (result.verdict, result.oracle) == ("pass", "float32")
 
 

@@ -119,6 +119,7 @@ def test_two_wrong_entries_do_not_put_the_blame_between_them():
 
 def test_a_large_half_precision_case_takes_under_120_bytes_an_element():
     x = point(2**19)
+    judge(rounded_once(SINE), x[:1000], "bfloat16")  # whose imports would count
     tracemalloc.start()
     try:
         assert judge(rounded_once(SINE), x, "bfloat16").result.verdict == "pass"

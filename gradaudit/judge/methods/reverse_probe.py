@@ -203,6 +203,7 @@ class _Probe:
     def _projection(self, moving: Array) -> Projection:
         steps = lines.weights(self.problem, moving, self.problem.streams.named("directions"))
         steps *= self.problem.oracle.magnitudes[self.where]
+        del moving
         return Projection.along(self.problem, self.block, Direction(self.where, steps), self.products)
 
     def _project(self, found: Projection) -> None:
