@@ -1,6 +1,6 @@
 """Faults planted in the catalogues' ops, and what each principle decides and costs: python benchmarks/faults.py [OPS]
 
-OPS is how many ops are drawn from each framework's catalogue, 60 by default. Each runs one case in each real dtype.
+OPS is how many ops are drawn from each framework's catalogue, 25 by default. Each runs one case in each real dtype.
 """
 
 import sys
@@ -15,6 +15,7 @@ from unittest.mock import patch
 
 import numpy as np
 
+from gradaudit import frameworks
 from gradaudit.checks.judgement import Checked
 from gradaudit.checks.subject.program import Program
 from gradaudit.judge import principles
@@ -95,7 +96,7 @@ def main(count: int) -> None:
             found[name] += counts.total() - counts[Status.WRONG]
         entries.update(found)
         decided.update(name for name in found if found[name])
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), frameworks.load(case.backend).context.session("cpu", tf32=False):
             vector = problem.dense_vector(0, np.random.default_rng(0))
             gradient = problem.subject.product(problem.x, vector)[problem.blocks[0]]
         # Below this, an entry is the residue of a true zero.
@@ -121,4 +122,4 @@ def main(count: int) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    main(int(sys.argv[1]) if sys.argv[1:] else 60)
+    main(int(sys.argv[1]) if sys.argv[1:] else 25)
