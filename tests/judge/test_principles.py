@@ -194,6 +194,7 @@ OTHERS = {
     "noise in sums": ("pass", noisy_sine(lambda x: 32).only_in("bfloat16"), normal(3000), "bfloat16"),
     "a tail in sums": ("pass", tanh.only_in("bfloat16"), 2 * normal(3000), "bfloat16"),
     "an ignored input": ("pass", cancelled_constants, normal(300, seed=9), "bfloat16"),
+    "another choice in the witness": ("pass", own_choice, [1, 1.005], "float16"),
     "too sensitive": ("inconclusive", tanh, [5.0], "float16"),
     "a long sum with no witness": ("pass", no_witness(tile(20000), "float32"), [0.3, 0.4], "float32"),
     "NaN beside infinite slopes": ("fail", nan_at_four, [0] * 9 + [4, 1], "float64", "forward"),
