@@ -23,7 +23,7 @@ def state_of(roots: list[Found], free_weights: Sequence[Any], warm_up: WarmUp) -
     return _Trees(roots) if layers.is_idle else Together(layers, _Trees(roots))
 
 
-def with_weights_first(step: Callable[..., Any], inputs: list[Any]) -> tuple[Callable[..., Any], list[Any]]:
+def with_weights_first(step: Callable[..., Any], inputs: Sequence[Any]) -> tuple[Callable[..., Any], Sequence[Any]]:
     """A step that uses Keras layers, as JAX would have it: with their trainable weights as its first argument."""
     if not keras.runs_on("jax"):
         return step, inputs
