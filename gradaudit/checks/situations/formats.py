@@ -86,13 +86,12 @@ def _scaled(stage: Stage, how: str, factor: float) -> Finding | None:
         return got
     if (np.isfinite(want.here) & ~np.isfinite(got.here)).any() and _is_in_float16(stage):
         return None  # a loss scaler expects overflows, and skips that step
-    got = _back(got, factor)
-    found = stage.difference(how, got, want, problem=replace(problem, tiny=problem.tiny / min(factor, 1)))
-    if found and problem.huge <= dtypes.limits("float16").huge and (witness := problem.find_witness()):
-        # The scale is there to save what the plain gradient loses, so it may rightly change that.
-        want = Side(witness.product, np.where(np.isfinite(want.here), witness.product(stage.x, stage.vector), np.nan))
-        return stage.difference(how, got, want, problem=replace(problem, tiny=problem.tiny / factor / min(factor, 1)))
-    return found
+    if problem.huge <= dtypes.limits("float16").huge and (witness := problem.find_witness()):
+        # The scale is there to save what the plain gradient loses, so that is no truth here.
+        best = Side(witness.product, np.where(np.isfinite(want.here), witness.product(stage.x, stage.vector), np.nan))
+        if not stage.difference(how, want, best):  # or else the witness has made another random choice
+            want, problem = best, replace(problem, tiny=problem.tiny / factor)
+    return stage.difference(how, _back(got, factor), want, problem=replace(problem, tiny=problem.tiny / min(factor, 1)))
 
 
 def _back(got: Side, factor: float) -> Side:
