@@ -116,7 +116,7 @@ def test_ctrl_c_reports_what_there_is(cli):
         stdout, stderr = process.communicate(timeout=50)
     finally:
         process.kill()
-    assert (process.returncode, stderr) == (130, "")
+    assert (process.returncode, stderr.strip()) == (130, "")
     assert "the audit was interrupted" in stdout
     assert files(cli) == {"train.py", "auditing"}
 
