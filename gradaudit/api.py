@@ -12,9 +12,7 @@ from typing import Any
 import numpy as np
 
 from gradaudit import frameworks
-from gradaudit.checks import direct, full_jacobians
-from gradaudit.checks.subject import conversion
-from gradaudit.checks.subject.call import Call
+from gradaudit.checks import direct
 from gradaudit.model import names
 from gradaudit.model.options import Options
 from gradaudit.model.result import Result
@@ -83,7 +81,8 @@ def check(
     if not isinstance(tf32, bool | np.bool_):
         raise UsageError(f"tf32 must be True or False, not {tf32!r}")
     options = Options.of(outputs, rtol, loading.resolve(baseline), within, allow, method, loading.resolve(backward))
-    options, backend = replace(options, cotangent=cotangent), backend or (None if backward is None else "numpy")
+    options = replace(options, cotangent=cotangent, takes=("keywords",))
+    backend = backend or (None if backward is None else "numpy")
     seed = int(seed) if isinstance(seed, Integral) else seed
     request = direct.Request(mode, execution, dtype, backend, device, seed, tolerance, bool(tf32), options)
     return direct.audit(
@@ -104,18 +103,15 @@ def compute_gradient(
     Each is a tuple with one matrix for each entry of `x`: a row for each output element, and a column for each
     input element. A complex element counts as two. The numerical side is computed in float64 where `f` allows.
     `delta` fixes the step of plain central differences; without it, steps are chosen and extrapolated.
-    It runs where `check` would by default.
+    It runs where `check` would by default, and in graph mode in the default session.
     """
     if not isinstance(x, list | tuple):
         raise UsageError(f"x must be a list or tuple of the arguments of f, not {type(x).__name__}")
     if delta is not None and not 0 < delta < np.inf:
         raise UsageError(f"delta must be a positive number, not {delta}")
-    framework, _, device = direct.setting(f, x, None, None, None)
-    with framework.context.session(device, tf32=False):
-        arguments = conversion.arguments(
-            framework, f, [conversion.as_one_tensor(framework, item) for item in x], None, device != "cpu"
-        )
-        return full_jacobians.compute(Call.bind(framework, f, arguments, None), delta)
+    if held := direct.setting(f, x, None, None, None)[0].can.in_session(f, x):
+        return direct.jacobians(held.fn, held.inputs, delta, held.backend, held.options)
+    return direct.jacobians(f, x, delta, None, Options())
 
 
 def locate(

@@ -35,7 +35,7 @@ class _TestCase:
 
     def run(self) -> Result:
         """The case's result, whatever its verdict."""
-        return execute.run(self._case, self._op)
+        return execute.run(self._case, replace(self._op, options=replace(self._op.options, takes=("definition",))))
 
     def assert_passes(self, allow_inconclusive: bool = False) -> Result:
         """As `assert_gradients`, but what the framework does not support is skipped."""

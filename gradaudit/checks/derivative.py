@@ -100,6 +100,7 @@ def _judge(function: Program, name: str, bound: float | None) -> Judgement:
             bound=bound,
             rtol=call.options.rtol,
             atol=call.options.atol,
+            entry_rtol=call.options.entry_rtol,
             upstream=scope.upstream(subject) if name == "reverse" else None,
             method=call.options.method,
             thorough=call.thorough,

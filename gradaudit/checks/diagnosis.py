@@ -36,8 +36,7 @@ _SIZE_FACTORS = (
     (-0.5, ": one over the square root of {}", "a scale of 1/sqrt(n) applied twice"),
 )
 _APPROXIMATE, _SLIGHT = 0.05, 0.2  # a solver's error stays below these shares of the norm, and of the largest entry
-_BY_DESIGN = "; if it is approximate by design, as behind a solver, allow that with rtol="
-_CONSTANT = "; if it is meant to be a constant, name the other inputs with wrt=, or draw it with wrt=False"
+_BY_DESIGN = "; if it is approximate by design, as behind a solver, allow that with {}"
 _AT_KINKS = {
     Cause.NAN_AT_KINK: "any finite slope would serve at a kink: guard the root or the division",
     Cause.SLOPE_AT_KINK: "at a kink, take the slope of one side or one between them, and share a gradient among ties",
@@ -67,9 +66,8 @@ def _of_first(judgement: Judgement, is_pictured: bool) -> Diagnosis:
             if is_pictured and isinstance(failure, Spot) and not failure.evidence.sample
             else Diagnosis()
         )
-        hint = f"{_AT_KINKS[cause]}; if this is meant, accept it with allow='{cause}'"
         nan = [("nan", f"the gradient of {slot.name} is NaN or infinite, which ends a training run")]
-        names, hints = zip((cause.value, hint), *nan * (cause == Cause.NAN_AT_KINK), strict=True)
+        names, hints = zip((cause.value, _AT_KINKS[cause]), *nan * (cause == Cause.NAN_AT_KINK), strict=True)
         return replace(shown, patterns=list(names), hints=list(hints))
     if isinstance(failure, Pooled):
         name, hint = _pooled_pattern(judgement, failure, f"the gradient of {slot.name}")
@@ -80,7 +78,8 @@ def _of_first(judgement: Judgement, is_pictured: bool) -> Diagnosis:
     error = accuracy.relative_error(judgement.problem, report)
     is_slight = failure.error < _SLIGHT * failure.evidence.scale[failure.row, 0]  # one lost entry is no approximation
     if error and error < _APPROXIMATE and is_slight and not found:
-        found.append(("approximate", f"the gradient of {slot.name} is off by {error:.1e} of its norm{_BY_DESIGN}"))
+        by_design = judgement.subject.call.offer("rtol", _BY_DESIGN)
+        found.append(("approximate", f"the gradient of {slot.name} is off by {error:.1e} of its norm{by_design}"))
     shown = picture(judgement, failure, ruling, tiles) if is_pictured else Diagnosis()
     return replace(shown, patterns=[name for name, _ in found], hints=[hint for _, hint in found])
 
@@ -98,13 +97,14 @@ def picture(judgement: Judgement, failure: Spot, ruling: Ruling | None = None, t
 
 
 def _pooled_pattern(judgement: Judgement, found: Pooled, subject: str) -> tuple[str, str]:
+    naming = judgement.subject.call.offer("reference", "; with {}, single entries can be named")
     if found.part:
-        return "sums", f"{subject} is wrong in {found.part}; with a reference=, single entries can be named"
+        return "sums", f"{subject} is wrong in {found.part}{naming}"
     if abs(found.slope) < found.allowed:
-        return "zero", f"{subject} is about zero{_CONSTANT}"
+        return "zero", f"{subject} is about zero{_if_constant(judgement)}"
     if found.error - abs(found.slope - 1) < found.allowed / 2 < abs(found.slope - 1):
         return _factor(judgement, subject, found.slope, found.allowed)
-    return "sums", f"single entries of {subject} are lost in rounding; with a reference= they can be named"
+    return "sums", f"single entries of {subject} are lost in rounding{naming}"
 
 
 def _fullest(judgement: Judgement, failure: Spot, slot: Slot, is_pictured: bool) -> tuple[Ruling, int]:
@@ -156,13 +156,14 @@ def _patterns(judgement: Judgement, failure: Spot, compared: Comparison, slot: S
     subject = f"the {'gradient of' if judgement.problem.reverse else 'derivative in'} {slot.name}"
     got = compared.got[compared.known]
     if name := detached_output(judgement):
-        yield "detached", f"no gradient flows through {name}; if none should, name the other outputs with outputs="
+        if_meant = judgement.subject.call.offer("outputs", "; if none should, name the other outputs with {}")
+        yield "detached", f"no gradient flows through {name}{if_meant}"
     elif is_missing(judgement, failure):
-        yield "missing", f"{subject} is None, and the true one is not zero{_CONSTANT}"
+        yield "missing", f"{subject} is None, and the true one is not zero{_if_constant(judgement)}"
     elif not np.isfinite(failure.evidence.theoretical[failure.at]):
         yield "nan", f"{subject} is NaN or infinite where the true one is finite"
     elif not (got.any() or failure.evidence.theoretical[failure.at]):
-        yield "zero", f"{subject} is all zeros{_CONSTANT}"
+        yield "zero", f"{subject} is all zeros{_if_constant(judgement)}"
     elif patterns.nonlinear(judgement.problem, failure.evidence.block):
         vector = "cotangent" if judgement.problem.reverse else "tangent"
         yield "nonlinear", f"{subject} is not linear in the {vector}: look for abs, clip or a product of it with itself"
@@ -180,6 +181,13 @@ def _patterns(judgement: Judgement, failure: Spot, compared: Comparison, slot: S
         yield "tail", f"{subject} is wrong only in its tail, from index {start} {where}"
 
 
+def _if_constant(judgement: Judgement) -> str:
+    """Not where leaving the input out would leave nothing that passes."""
+    if all(report.fault for report in judgement.outcome.reports):
+        return ""
+    return judgement.subject.call.offer("wrt", "; if it is meant to be a constant, leave it out with {}")
+
+
 def _factor(judgement: Judgement, subject: str, ratio: float, spread: float) -> tuple[str, str]:
     if abs(ratio + 1) <= spread:
         return "sign", f"{subject} has its sign flipped"
@@ -194,7 +202,7 @@ def _factor(judgement: Judgement, subject: str, ratio: float, spread: float) -> 
         if close and (names := [name for name, n in sizes if n == round(value) > 1]):
             n, name = round(value), " or ".join(names[:2])
             return "factor", f"{text}{form.format(n)}, and {n} is the size of {name}; {guess}?"
-    return "factor", text + _BY_DESIGN * (abs(ratio - 1) < _APPROXIMATE)
+    return "factor", text
 
 
 def _lacks_conjugate(judgement: Judgement, failure: Spot, compared: Comparison, slot: Slot) -> bool:

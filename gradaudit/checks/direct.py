@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gradaudit import frameworks
-from gradaudit.checks import entry, progress, running
+from gradaudit.checks import entry, full_jacobians, progress, running
 from gradaudit.checks.judgement import Checked
 from gradaudit.checks.subject import conversion
 from gradaudit.checks.subject.call import Call
@@ -58,6 +58,16 @@ def audit(
     result.id = f"{result.op}/{result.dtype}/{result.mode}/{result.execution}/{result.seed}"
     result.seconds = time.perf_counter() - start
     return result
+
+
+def jacobians(
+    fn: Callable[..., Any], inputs: Sequence[Any], delta: float | None, backend: str | None, options: Options
+) -> tuple[full_jacobians.Matrices, full_jacobians.Matrices]:
+    framework, _, device = setting(fn, inputs, None, backend, None)
+    with framework.context.session(device, tf32=False):
+        tensors = [conversion.as_one_tensor(framework, item) for item in inputs]
+        arguments = conversion.arguments(framework, fn, tensors, None, device != "cpu")
+        return full_jacobians.compute(Call.bind(framework, fn, arguments, None, options=options), delta)
 
 
 def setting(

@@ -111,7 +111,7 @@ def _if_memory_lasts(result: Result, loss: str) -> Iterator[None]:
 def _remedy(call: Call) -> str:
     size = sum(tensor.values.size for tensor in call.tensors)
     wider = "" if dtypes.real(call.dtype) == "float64" else ", and the check also runs in float64"
-    fewer = ", fewer of them with wrt=" if len(call.inputs) > 1 else ""
+    fewer = call.offer("wrt", ", fewer of them with {}") if len(call.inputs) > 1 else ""
     elsewhere = "" if call.device.startswith("cpu") else ", the CPU"
     return (
         f"the inputs have {size:,} elements{wider}. "

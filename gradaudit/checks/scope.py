@@ -43,12 +43,15 @@ def unaudited(subject: Program) -> str | None:
     """What the function differentiates and the check could not."""
     for name, kind in subject.returned.items():
         if ("float" in kind or "complex" in kind) and not dtypes.is_inexact(kind):
-            return f"{name} is {kind}, which has too few digits to judge; name the other outputs with outputs="
+            others = subject.call.offer("outputs", "; name the other outputs with {}")
+            return f"{name} is {kind}, which has too few digits to judge{others}"
     if free_weights := subject.call.watched.free_weights:
         shapes = ", ".join(str(list(weight.shape)) for weight in free_weights)
         return (
             f"the function uses trainable weights that cannot be given other values (shapes {shapes}); "
-            "pass them as arguments, or name the inputs to audit with wrt="
+            "pass them as arguments"
+            + ", or name the inputs to audit with wrt="
+            * ("keywords" in subject.call.options.takes)
         )
     return None
 

@@ -40,8 +40,7 @@ _STATUSES = {
 }
 _DOUBTS = {
     Cause.STAIRCASE: (
-        "the function is a staircase in {name}, so its gradient is a convention that differences cannot check; "
-        "declare it with gradient="
+        "the function is a staircase in {name}, so its gradient is a convention that differences cannot check{declare}"
     ),
     Cause.UNEXAMINED: "entries of the gradient of {name} missed, and could not all be examined, as beside many kinks",
     Cause.UNEXPLAINED: (
@@ -50,7 +49,7 @@ _DOUBTS = {
     Cause.NOT_FINITE: "the function is NaN or infinite in {dtype}, and no finite output shows a gradient for {name}",
     Cause.TOO_FAINT: (
         "in {oracle} the function is too noisy to judge enough of the gradient of {name}; "
-        "give it a reference= in a higher precision, or try a smaller size or other inputs"
+        "{refer}try a smaller size or other inputs"
     ),
     Cause.TOO_LOOSE: "the tolerance would also accept a zero gradient for {name}",
     Cause.ONLY_ZEROS: "nothing could be judged but zeros",
@@ -71,6 +70,7 @@ def to_result(judgement: Judgement) -> Result:
         result.max_error, result.tolerance = float(size), float(size * fault.allowed / fault.error)
     elif spot := outcome.worst():
         result.worst = entry_at(judgement, spot)
+        spot = max([spot, *(each.failure for each in outcome.reports if each.failure)], key=lambda each: each.error)
         result.max_error, result.tolerance = spot.error, float(spot.ruling.tolerance[spot.at])
     return result
 
@@ -105,14 +105,16 @@ def left_out(counts: Counter[Status]) -> str:
 
 
 def _doubt(judgement: Judgement, doubted: Doubt) -> str:
-    subject = judgement.subject
+    subject, call = judgement.subject, judgement.subject.call
     if not (subject.x.size and subject.y.size):
         return f"nothing could be judged: the {'outputs' if subject.x.size else 'inputs'} are empty"
     if doubted.cause == Cause.LOST_DIGITS:
         report = next(each for each in judgement.outcome.reports if each.block == doubted.block)
-        return f"{gradients.lost_digits(judgement, report)}, or accept it with allow='lost-digits'"
+        return f"{gradients.lost_digits(judgement, report)}{call.offer('lost-digits', ', or accept it with {}')}"
     name, oracle = subject.inputs.slots[doubted.block].name, judgement.problem.inside or judgement.oracle
-    text = _DOUBTS[doubted.cause].format(name=name, dtype=subject.call.dtype, oracle=oracle)
+    declare = call.offer("gradient", "; declare it with {}", "; a definition in Python can declare its rule")
+    refer = call.offer("reference", "give it a version in a higher precision with {}, or ")
+    text = _DOUBTS[doubted.cause].format(name=name, dtype=call.dtype, oracle=oracle, declare=declare, refer=refer)
     return "; ".join(filter(None, [text, left_out(judgement.outcome.counts)]))
 
 

@@ -49,6 +49,7 @@ class Problem:
     bound: float | None = None  # the user's own tolerance
     rtol: float = 0  # the share of its largest entry by which the gradient is approximate on purpose
     atol: float = 0  # and the amount by which each entry of its Jacobian may be
+    entry_rtol: float = 0  # the same as a share of that entry. In a Jacobian, it takes the place of `rtol`
     upstream: Array | None = None  # the user's own cotangent
     method: str | None = None  # the user's own choice
     thorough: bool = True  # go on to the other inputs after a failure

@@ -81,6 +81,8 @@ def of(problem: Problem, evidence: Evidence) -> Array:
         floors = _floors(problem, evidence)
         for span in spans(allowed.shape[1]) if not evidence.is_jacobian else [slice(None)]:
             allowed[:, span] = np.fmin(allowed[:, span], _by_own_size(problem, evidence, span, *floors))
+    if evidence.is_jacobian and problem.entry_rtol:
+        allowed += problem.entry_rtol * np.nan_to_num(abs(evidence.numerical), posinf=0)
     return allowed
 
 

@@ -99,8 +99,8 @@ class Part:
             backend.can = replace(backend.can, state=Capabilities.state)
         upstream = self.upstream()
         is_usable = all(np.isfinite(a).all() for a in upstream.values()) and any(a.any() for a in upstream.values())
-        options = Options(cotangent=(upstream if len(upstream) > 1 else next(iter(upstream.values()))), allow=allow)
-        options = options if is_usable else replace(options, cotangent=None)
+        cotangent = upstream if len(upstream) > 1 else next(iter(upstream.values()))
+        options = Options(cotangent=cotangent if is_usable else None, allow=allow, takes=("locate",))
         floats = [tensor.dtype for tensor in stand_ins.tensors if tensor.wrt]
         dtype = dtypes.coarsest(floats) if floats and not unit.is_hand_written else None
         target, args = _timed(function, deadline), Args(*stand_ins.tensors)

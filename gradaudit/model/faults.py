@@ -20,12 +20,16 @@ def faults_of(result: Result) -> list[Fault]:
     return diagnosis.faults or [Fault(result.worst.input if result.worst else "", diagnosis.patterns, result.reason)]
 
 
+def open_faults(result: Result) -> list[Fault]:
+    """Those that are not known, unless all are."""
+    return [fault for fault in faults_of(result) if not fault.known] or faults_of(result)
+
+
 def keys_of(result: Result) -> list[Key]:
-    """A key for each fault that is not known. The case stands under the first."""
+    """A key for each open fault."""
     if result.verdict != "fail":
         return [Key(result.op, "", result.verdict)]
     if result.cause == Cause.BACKWARD_RAISED:
         return [Key(result.op, "", "the backward pass raises")]
-    faults = [fault for fault in faults_of(result) if not fault.known] or faults_of(result)
     kind = "" if is_derivative(result.mode) else result.mode
-    return [Key(result.op, fault.input, next(iter(fault.patterns), kind)) for fault in faults]
+    return [Key(result.op, fault.input, next(iter(fault.patterns), kind)) for fault in open_faults(result)]

@@ -28,7 +28,7 @@ PATTERNS = (
 )
 WARNINGS = ("lost-digits", "nan-at-kink", "slope-at-kink", "constant", "memory", "rough-kernel")
 
-_HIGHEST_ORDER = 6  # each order multiplies the cost
+HIGHEST_ORDER = 6  # each order multiplies the cost
 _OTHER_DEVICES = ("mps", "metal", "tpu", "xla", "xpu", "hpu", "npu", "mtia", "meta")
 _TENSORFLOW_PREFIX = re.compile(r"^(/job:localhost)?(/replica:0)?(/task:0)?/?(device:)?")
 _VALID = {"dtype": DTYPES, "mode": MODES, "execution": EXECUTIONS, "backend": BACKENDS, "method": METHODS}
@@ -52,8 +52,8 @@ def canonical(kind: str, word: str) -> str:
     """The standard spelling of a dtype, mode, execution, method or back end."""
     name = word.strip().lower().replace("_", "-")
     name = _ALIASES[kind].get(name, name)
-    if kind == "mode" and order(name) > _HIGHEST_ORDER:
-        raise UsageError(f"mode '{word.strip()}' is of order {order(name)}, and the limit is {_HIGHEST_ORDER}")
+    if kind == "mode" and order(name) > HIGHEST_ORDER:
+        raise UsageError(f"mode '{word.strip()}' is of order {order(name)}, and the limit is {HIGHEST_ORDER}")
     if name not in _VALID[kind] and not (kind == "mode" and order(name)):
         raise unknown(kind, word.strip(), _VALID[kind])
     return name

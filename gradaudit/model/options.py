@@ -7,6 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from gradaudit.model import names
+from gradaudit.model.advice import Way
 from gradaudit.support.errors import UsageError, unknown
 
 Selector = int | str  # an output's position or name
@@ -22,7 +23,10 @@ class Options:
     allow: tuple[str, ...] = ()  # the situations and warnings that are accepted
     method: str | None = None  # None: by the size
     backward: Any = None  # the backward pass under test, for a function in plain numpy
-    atol: float = 0  # which only the stand-ins have
+    # Only the stand-ins have these two, which hold for each entry of the Jacobian.
+    atol: float = 0
+    entry_rtol: float = 0
+    takes: tuple[Way, ...] = ()  # how the caller could say more, for the advice in a result
 
     @classmethod
     def of(

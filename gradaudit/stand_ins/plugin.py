@@ -1,28 +1,37 @@
 """`pytest --gradaudit`. Every pytest run loads this, so it imports nothing of weight."""
 
+import pkgutil
 import sys
+from collections import Counter
 from collections.abc import Callable
-from contextvars import ContextVar
 from functools import partial, wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
-import gradaudit
 from gradaudit.stand_ins import remarks
 
-# The modules that define them. Those that pass them on are imported later, and so get ours.
-_STOCK = {
-    "torch.autograd.gradcheck": ("gradcheck", "gradgradcheck"),
-    "jax._src.public_test_util": ("check_grads",),
-    "tensorflow.python.ops.gradient_checker_v2": ("compute_gradient",),
-}
+
+class _Checker(NamedTuple):
+    label: str  # which ends in its name
+    home: str  # the module that defines it. Those that pass it on are imported later, and so get ours
+    stand_in: str
+
+
+_TENSORFLOW = "tensorflow.python.ops.gradient_checker"
+_CHECKERS = (
+    _Checker("torch.autograd.gradcheck", "torch.autograd.gradcheck", "torch:gradcheck"),
+    _Checker("torch.autograd.gradgradcheck", "torch.autograd.gradcheck", "torch:gradgradcheck"),
+    _Checker("jax.test_util.check_grads", "jax._src.public_test_util", "jax:check_grads"),
+    _Checker("tf.test.compute_gradient", f"{_TENSORFLOW}_v2", "tensorflow:compute_gradient"),
+    _Checker("tf.compat.v1.test.compute_gradient", _TENSORFLOW, "tensorflow:compute_gradient_v1"),
+    _Checker("tf.compat.v1.test.compute_gradient_error", _TENSORFLOW, "tensorflow:compute_gradient_error"),
+)
 _SHOWN = 20  # remarks, without -v
-_IS_INSIDE = ContextVar("is_inside", default=False)
 
 
 def pytest_addoption(parser: Any) -> None:
-    words = "put gradaudit in the place of gradcheck, gradgradcheck, check_grads and tf.test.compute_gradient"
+    words = "put gradaudit in the place of gradcheck, gradgradcheck, check_grads and TensorFlow's compute_gradient"
     parser.addoption("--gradaudit", action="store_true", help=words)
 
 
@@ -36,42 +45,39 @@ class _Switch:
     def __init__(self) -> None:
         import wrapt
 
-        self._calls, self._remarks = 0, list[str]()  # since the last report
-        self._total, self._lines = 0, list[str]()  # of all reports, which may come from xdist's workers
-        for module, names in _STOCK.items():
-            wrapt.register_post_import_hook(partial(self._replace, names), module)
+        self._calls: list[tuple[str, remarks.Kept]] = []  # since the last report
+        # Of all reports, which may come from xdist's workers.
+        self._counts, self._lines = Counter[tuple[str, bool]](), list[str]()
+        for checker in _CHECKERS:
+            wrapt.register_post_import_hook(partial(self._replace, checker), checker.home)
 
-    def _replace(self, names: tuple[str, ...], home: Any) -> None:
-        for name in names:
-            stock = getattr(home, name)
-            ours = self._standing_in(name, stock)
-            for module in list(sys.modules.values()):
-                if getattr(module, "__dict__", {}).get(name) is stock:
-                    setattr(module, name, ours)
+    def _replace(self, checker: _Checker, home: Any) -> None:
+        name = checker.label.rpartition(".")[2]
+        stock = getattr(home, name)
+        ours = self._standing_in(checker, stock)
+        for module in list(sys.modules.values()):
+            if getattr(module, "__dict__", {}).get(name) is stock:
+                setattr(module, name, ours)
 
-    def _standing_in(self, name: str, stock: Callable[..., Any]) -> Callable[..., Any]:
+    def _standing_in(self, checker: _Checker, stock: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(stock)
         def call(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            if _IS_INSIDE.get():  # ours has left the verdict to it
+            if remarks.is_keeping():  # ours is asking it
                 return stock(*args, **kwargs)
-            self._calls += 1
-            token = _IS_INSIDE.set(True)
-            try:
-                with remarks.keeping(self._remarks):
-                    return getattr(gradaudit, name)(*args, **kwargs)
-            finally:
-                _IS_INSIDE.reset(token)
+            self._calls.append((checker.label, kept := remarks.Kept()))
+            with remarks.keeping(kept):
+                return pkgutil.resolve_name(f"{__package__}.{checker.stand_in}")(*args, **kwargs)
 
         return call
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: Any) -> None:
         if not hasattr(report, "gradaudit"):  # or else it comes from one of xdist's workers, which did this
-            report.gradaudit = [self._calls, list(dict.fromkeys(self._remarks))]
-            self._calls, self._remarks = 0, []
-        calls, said = report.gradaudit
-        self._total += calls
+            report.gradaudit = [[label, kept.is_left, kept.remarks] for label, kept in self._calls]
+            self._calls = []
+        self._counts.update((label, is_left) for label, is_left, _ in report.gradaudit)
+        said = dict.fromkeys(remark for *_, of_call in report.gradaudit for remark in of_call)
         self._lines += [f"{report.nodeid}: {remark}" for remark in said]
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
@@ -81,4 +87,9 @@ class _Switch:
             terminalreporter.line(line)
         if len(shown) < len(self._lines):
             terminalreporter.line(f"... and {len(self._lines) - len(shown):,} more; -v lists them all")
-        terminalreporter.line(f"Stood in for {self._total:,} call{'s' * (self._total != 1)} of a stock checker.")
+        for label, *_ in _CHECKERS:
+            judged, left = (self._counts[label, is_left] for is_left in (False, True))
+            if judged or left:
+                terminalreporter.line(f"{label}: {judged:,} judged, {left:,} left to the stock checker")
+        total = self._counts.total()
+        terminalreporter.line(f"Stood in for {total:,} call{'s' * (total != 1)} of a stock checker.")

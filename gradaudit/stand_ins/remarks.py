@@ -6,9 +6,19 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from itertools import takewhile
 
-_KEPT: ContextVar[list[str] | None] = ContextVar("remarks", default=None)
+
+@dataclass
+class Kept:
+    """Of one call."""
+
+    remarks: list[str] = field(default_factory=list)
+    is_left: bool = False  # to the stock checker
+
+
+_KEPT: ContextVar[Kept | None] = ContextVar("remarks", default=None)
 
 
 def say(remark: str) -> None:
@@ -17,13 +27,23 @@ def say(remark: str) -> None:
         ours = sum(1 for _ in takewhile(lambda home: home == __package__, homes))
         warnings.warn(f"gradaudit: {remark}", stacklevel=ours + 1)
     else:
-        kept.append(remark)
+        kept.remarks.append(remark)
+
+
+def leave_to_stock(why: Exception) -> None:
+    if kept := _KEPT.get():
+        kept.is_left = True
+    say(str(why))
+
+
+def is_keeping() -> bool:
+    return _KEPT.get() is not None
 
 
 @contextmanager
-def keeping(remarks: list[str]) -> Iterator[None]:
+def keeping(kept: Kept) -> Iterator[None]:
     """A suite that was written for another checker may turn every warning into an error."""
-    token = _KEPT.set(remarks)
+    token = _KEPT.set(kept)
     try:
         yield
     finally:

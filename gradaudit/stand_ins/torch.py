@@ -1,11 +1,14 @@
 """`gradcheck` and `gradgradcheck`."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from gradaudit import frameworks
 from gradaudit.frameworks.interface.stock_call import LeftToStock
-from gradaudit.stand_ins import decision
+from gradaudit.stand_ins import decision, remarks
+
+_SPREADS = 4  # times the widest gap seen between two backward passes, which an error from the truth stays within
 
 
 def gradcheck(
@@ -28,7 +31,7 @@ def gradcheck(
 ) -> bool:
     """As `torch.autograd.gradcheck`, with gradaudit's verdict and diagnosis, in any dtype.
 
-    `atol`, `rtol` and `nondet_tol` can only loosen our tolerance. Where we reach no verdict, PyTorch's checker decides.
+    `atol` and `rtol` can only loosen our tolerance. Where we reach no verdict, PyTorch's checker decides.
     """
     given = dict(locals())
     __tracebackhide__ = True
@@ -36,8 +39,7 @@ def gradcheck(
     _require(check_backward_ad or not check_batched_grad, "check_batched_grad needs check_backward_ad")
     _require(check_forward_ad or not check_batched_forward_grad, "check_batched_forward_grad needs check_forward_ad")
     modes = ["reverse"] * bool(check_backward_ad) + ["forward"] * bool(check_forward_ad)
-    batched = ["reverse"] * bool(check_batched_grad) + ["forward"] * bool(check_batched_forward_grad)
-    return _run("gradcheck", given, modes, batched)
+    return _run("gradcheck", given, modes)
 
 
 def gradgradcheck(
@@ -66,7 +68,7 @@ def gradgradcheck(
     _require(check_rev_over_rev or not check_undefined_grad, "check_undefined_grad needs check_rev_over_rev")
     _require(check_rev_over_rev or not check_batched_grad, "check_batched_grad needs check_rev_over_rev")
     modes = ["reverse-reverse"] * bool(check_rev_over_rev) + ["forward-reverse"] * bool(check_fwd_over_rev)
-    return _run("gradgradcheck", given, modes, ["reverse-reverse"] * bool(check_batched_grad))
+    return _run("gradgradcheck", given, modes)
 
 
 def _require(holds: bool, message: str) -> None:
@@ -74,20 +76,30 @@ def _require(holds: bool, message: str) -> None:
         raise AssertionError(message)
 
 
-def _run(name: str, given: dict[str, Any], modes: Sequence[str], batched: Sequence[str]) -> bool:
+def _run(name: str, given: dict[str, Any], modes: Sequence[str]) -> bool:
     __tracebackhide__ = True
     frameworks.require("torch")
-    from gradaudit.frameworks.torch import batching, stock  # late, so that the names can be imported without PyTorch
+    from gradaudit.frameworks.torch import stock  # late, so that the names can be imported without PyTorch
 
     try:
-        call = stock.call_of(given)
-        is_decided, failure = decision.verdict(call, modes)
+        complaint = _complaint(name, given, modes)
     except LeftToStock as why:
-        is_decided, failure = decision.left_to_stock(str(why))
-    if not is_decided:
-        return stock.run(name, given)
-    for mode in batched:
-        failure = failure or batching.failure(call.fn, call.inputs, mode, call.atol or 0)
-    if failure and given["raise_exception"]:
-        raise stock.GradcheckError(failure)
-    return not failure
+        remarks.leave_to_stock(why)
+    else:
+        if complaint and given["raise_exception"]:
+            raise stock.GradcheckError(complaint)
+        return not complaint
+    return stock.run(name, given)
+
+
+def _complaint(name: str, given: dict[str, Any], modes: Sequence[str]) -> str | None:
+    __tracebackhide__ = True
+    from gradaudit.frameworks.torch import stock
+
+    call = stock.call_of(given)
+    if given["nondet_tol"] and 0 < (spread := stock.spread(name, given, call)) <= given["nondet_tol"]:
+        call = call._replace(atol=(call.atol or 0) + min(_SPREADS * spread, given["nondet_tol"]))
+    if failure := decision.verdict(call, modes).failure:
+        words = partial(stock.leading_words, name, given) if given["raise_exception"] else lambda: None
+        return decision.message(failure, words, "Jacobian mismatch for this call:")
+    return stock.side_complaint(name, given, call)

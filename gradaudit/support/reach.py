@@ -65,25 +65,38 @@ def distinct(found: Iterable[Found]) -> list[Any]:
 
 
 def parameter_names(fn: Callable[..., Any], count: int) -> list[str]:
-    """What `fn` calls its first positional arguments. For a torch Function's `apply`, what its `forward` does."""
-    owner = getattr(fn, "__self__", None)
-    if not (isinstance(owner, type) and fn.__name__ == "apply" and hasattr(owner, "setup_context")):
-        return signature_names(fn, count)
-    forward = owner.forward  # type: ignore[attr-defined]
-    takes_context = owner.setup_context.__module__ == "torch.autograd.function"
-    return signature_names(functools.partial(forward, None) if takes_context else forward, count)
+    """What `fn` calls its first positional arguments."""
+    return signature_names(_as_written(fn), count)
+
+
+def parameters(fn: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """Empty if they cannot be known."""
+    return _signature(_as_written(fn))
 
 
 def signature_names(fn: Callable[..., Any], count: int) -> list[str]:
     """The names in `fn`'s own signature, and x, or x0, x1 and so on, for those that it lacks."""
+    given = [p.name for p in _signature(fn).values() if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][:count]
+    return given + [f"x{position}" if count > 1 else "x" for position in range(len(given), count)]
+
+
+def _as_written(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """For a torch Function's `apply`, its `forward`."""
+    owner = getattr(fn, "__self__", None)
+    if not (isinstance(owner, type) and fn.__name__ == "apply" and hasattr(owner, "setup_context")):
+        return fn
+    forward = owner.forward  # type: ignore[attr-defined]
+    takes_context = owner.setup_context.__module__ == "torch.autograd.function"
+    return functools.partial(forward, None) if takes_context else forward
+
+
+def _signature(fn: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     for method in ("call", "forward"):  # of a Keras layer, of a torch module
         fn = getattr(fn, method, fn)
     try:
-        parameters = list(inspect.signature(fn).parameters.values())
+        return dict(inspect.signature(fn).parameters)
     except (TypeError, ValueError):
-        parameters = []
-    given = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)][:count]
-    return given + [f"x{position}" if count > 1 else "x" for position in range(len(given), count)]
+        return {}
 
 
 class _Walk:

@@ -120,7 +120,8 @@ def _options(op: Op, case: Case) -> Options:
     options = replace(op.options, **{name: getattr(case, name) for name in OPTIONS if getattr(case, name) is not None})
     options = replace(options, cotangent=None) if case.outputs else options  # it is of the op's own outputs
     baseline, backward = map(loading.resolve, (options.baseline, options.backward))
-    return replace(options, baseline=baseline, backward=backward, allow=options.allow + case.allow)
+    takes = options.takes or loading.ways(case.source)
+    return replace(options, baseline=baseline, backward=backward, allow=options.allow + case.allow, takes=takes)
 
 
 def _rejects(backend: Backend, op: Op, case: Case, pins: Mapping[str, Any]) -> Result:

@@ -120,3 +120,13 @@ def test_the_example_in_the_manual_gives_what_it_says():
     result = names["result"]
     assert f"`{result.verdict}`, with {result.judged} of {result.entries} entries judged: `{result.reason}`" in page
     assert f"which is {result.tolerance:.2g}." in page
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("size", [4, 400])
+def test_a_gradient_that_scatters_does_not_pass_for_ill_conditioning(size, dtype):
+    rng = np.random.default_rng(0)
+    noisy = check(
+        np.sin, normal(size), dtype=dtype, backward=lambda dy, x: dy * (np.cos(x) + rng.normal(0, 0.01, size))
+    )
+    assert noisy.verdict == "fail"

@@ -1,9 +1,12 @@
 import inspect
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 
 from gradaudit import check_grads
+from tests.helpers import environment
 
 jax = pytest.importorskip("jax")
 jnp = jax.numpy
@@ -62,3 +65,27 @@ def test_a_mode_that_the_function_lacks_raises_as_in_jax():
     check_grads(function, (X,), 1, ["rev"])
     with pytest.warns(UserWarning, match="left to the stock checker"), pytest.raises(TypeError, match="forward-mode"):
         check_grads(function, (X,), 1)
+
+
+def test_what_we_do_not_take_is_left_to_jax():
+    with pytest.warns(UserWarning, match="left to the stock checker"):
+        check_grads(jnp.sin, (X,), 1, modes=())
+
+
+def test_a_sharded_array(cli):
+    script = """
+        import warnings
+        import jax, jax.numpy as jnp, numpy as np
+        from gradaudit import check_grads
+
+        jax.config.update("jax_num_cpu_devices", 2)
+        halves = jax.sharding.NamedSharding(jax.sharding.Mesh(jax.devices(), "i"), jax.sharding.PartitionSpec("i"))
+        x = jax.device_put(np.float32([0.5, 1, 2, 3]), halves)
+        check_grads(jnp.sin, (x,), 1)
+        print("sound")
+        check_grads(lambda x: x * jax.lax.stop_gradient(x), (x,), 1)
+    """
+    command = [sys.executable, cli.write("sharded.py", script)]
+    done = subprocess.run(command, env=environment(True), capture_output=True, text=True)
+    assert done.stdout == "sound\n" and "left to the stock checker" in done.stderr
+    assert "Not equal to tolerance" in done.stderr

@@ -34,6 +34,19 @@ SUITE = """
     def test_tensorflow():
         theoretical, numerical = tf.test.compute_gradient(tf.sin, [tf.constant([50.5], tf.bfloat16)])
         np.testing.assert_allclose(np.float32(theoretical), np.float32(numerical), 0.02)
+
+    def lrn_error(factor):
+        with tf.Graph().as_default(), tf.compat.v1.Session():
+            x = tf.constant(np.linspace(0, 1, 12), tf.float16, [1, 2, 2, 3])
+            tap = tf.custom_gradient(lambda x: (tf.identity(x), lambda dy: factor * dy))
+            y = tf.nn.local_response_normalization(tap(x), depth_radius=1, bias=1.0, alpha=0.5, beta=0.75)
+            return tf.compat.v1.test.compute_gradient_error(x, [1, 2, 2, 3], y, [1, 2, 2, 3])
+
+    def test_lrn():
+        assert lrn_error(1) < 1e-2
+
+    def test_lrn_halved():
+        assert lrn_error(0.5) < 1.0
 """
 
 
@@ -51,9 +64,12 @@ def test_a_suite_runs_through_us_unedited(cli):
     cli.write("conftest.py", "from torch.autograd import gradcheck")
     cli.write("test_suite.py", SUITE)
     screen = run(cli, "--gradaudit", "-n", "1")
-    assert failed(screen) == ["test_small_fault"], screen
+    assert failed(screen) == ["test_small_fault", "test_lrn_halved"], screen
+    assert "0.5 times the true one" in screen
+    assert "torch.autograd.gradcheck: 2 judged, 1 left to the stock checker" in screen
+    assert "tf.compat.v1.test.compute_gradient_error: 2 judged, 0 left" in screen
     assert "test_kink: abs is left to the stock checker: inconclusive" in screen
-    assert "Stood in for 6 calls" in screen
+    assert "Stood in for 8 calls" in screen
 
 
 def test_it_is_off_unless_asked_for_and_imports_no_framework(cli):

@@ -88,11 +88,45 @@ def test_an_input_that_is_no_leaf():
 def test_a_tolerance_can_only_loosen():
     assert gradcheck(torch.sin, leaf(4, dtype=torch.float16), atol=1e-12, rtol=0)
     assert not gradcheck(scaled(1.0001), leaf(4), raise_exception=False)
-    for loose in ({"rtol": 1e-3}, {"atol": 1e-3}, {"nondet_tol": 1e-3}):
+    for loose in ({"rtol": 1e-3}, {"atol": 1e-3}):
         with pytest.warns(UserWarning, match="passes only by the caller's tolerance") as caught:
             assert gradcheck(scaled(1.0001), leaf(4), **loose)
         assert caught[0].filename == __file__
         assert not gradcheck(scaled(1.1), leaf(4), raise_exception=False, **loose)
+
+
+@pytest.mark.parametrize(("size", "dtype"), [(3, torch.float64), (3, torch.float32), (300, torch.float64)])
+def test_a_tolerance_holds_for_each_entry(size, dtype):
+    x = torch.linspace(-2, 8, size, dtype=dtype, requires_grad=True)
+    lossy = lambda x: torch.where(x < -1.99, x.detach(), x).exp()  # noqa: E731
+    with pytest.raises(GradcheckError, match=r"(?s)Jacobian mismatch.*theoretical 0, numerical 0\.135"):
+        gradcheck(lossy, x, rtol=1e-3)
+    with pytest.warns(UserWarning, match="passes only by the caller's tolerance"):
+        assert gradcheck(lambda x: 1.0005 * x.exp() - 0.0005 * x.exp().detach(), x, rtol=1e-3)
+
+
+def test_nondet_tol_allows_for_noise_and_for_nothing_else():
+    noisy = sine(lambda x, dy: dy * (x.cos() + 1e-7 * torch.randn_like(x)))
+    with pytest.raises(GradcheckError, match="Backward is not reentrant"):
+        gradcheck(noisy, leaf(4))
+    with pytest.warns(UserWarning, match="passes only by the caller's tolerance"):
+        assert gradcheck(noisy, leaf(4), nondet_tol=1e-5)
+    assert not gradcheck(scaled(1.01), leaf(4), nondet_tol=0.1, raise_exception=False)
+
+
+def test_inputs_that_are_more_than_their_values_are_left_to_stock():
+    class Mine(torch.Tensor):
+        pass
+
+    for x in (leaf(2).detach().as_subclass(Mine), leaf(2, dtype=torch.complex128).detach().conj()):
+        with pytest.warns(UserWarning, match="more than its values"):
+            assert gradcheck(torch.sin, x.requires_grad_(), fast_mode=True)
+
+
+def test_the_callers_own_upstream_gradient_is_judged():
+    capped = sine(lambda x, dy: dy.masked_fill(abs(dy - 7) < 0.5, 0) * x.cos())
+    assert gradgradcheck(capped, leaf(2))
+    assert not gradgradcheck(capped, leaf(2), torch.full((2,), 7.0).double().requires_grad_(), raise_exception=False)
 
 
 def test_forward_mode_when_asked():

@@ -10,7 +10,7 @@ import numpy as np
 from gradaudit.checks.subject.layout import Layout, Slot
 from gradaudit.frameworks.interface.backend import Backend
 from gradaudit.frameworks.interface.capabilities import State, Watched
-from gradaudit.model import dtypes
+from gradaudit.model import advice, dtypes
 from gradaudit.model.arguments import Args, Tensor
 from gradaudit.model.options import Options
 from gradaudit.support import trees
@@ -155,6 +155,9 @@ class Call:
     @property
     def is_random(self) -> bool:
         return self.pinned or bool(self.state.generators)
+
+    def offer(self, option: str, words: str, otherwise: str = "") -> str:
+        return advice.offer(self.options.takes, option, words, otherwise)
 
     def with_tensors(self, change: Callable[[Tensor], Tensor]) -> "Call":
         return replace(self, tensors=[change(tensor) for tensor in self.tensors])

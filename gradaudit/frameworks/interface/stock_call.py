@@ -10,11 +10,14 @@ class StockCall(NamedTuple):
     backend: str
     fn: Callable[..., Any]
     inputs: Sequence[Any]
-    is_wanted: Callable[[Any], bool]  # of a leaf of the inputs
-    options: Options
-    atol: float | None
-    rtol: float | None
+    options: Options = Options()
+    atol: float | None = None
+    rtol: float | None = None
+    is_wanted: Callable[[Any], bool] = lambda leaf: True  # of a leaf of the inputs
 
 
 class LeftToStock(Exception):
-    """The checks cannot take this call. The message says why."""
+    """The checks cannot decide this call."""
+
+    def __init__(self, why: str, op: str = "") -> None:
+        super().__init__(f"{op} is " * bool(op) + f"left to the stock checker: {why}")

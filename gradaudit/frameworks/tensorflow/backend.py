@@ -13,6 +13,7 @@ from gradaudit.frameworks.interface.capabilities import Capabilities, Native, Wa
 from gradaudit.frameworks.interface.training import Pull, Training
 from gradaudit.frameworks.tensorflow.context import TensorFlowContext
 from gradaudit.frameworks.tensorflow.private import EagerTensor, eager_context, tape_gradient
+from gradaudit.frameworks.tensorflow.sessions import in_session
 from gradaudit.frameworks.tensorflow.state import TensorFlowState
 
 # The exception's type alone cannot tell a missing kernel from a broken one.
@@ -101,6 +102,7 @@ class TensorFlow(Backend):
         watch=_watch,
         traceable=_traceable,
         each_unit=_each_unit,
+        in_session=in_session,
     )
     training = Training(checkpoints={"tf.recompute_grad": tf.recompute_grad}, gather=tf.gather)
 

@@ -50,7 +50,7 @@ def _turned(problem: Problem, matrix: Array) -> Array:
 
 
 def _report(problem: Problem, evidence: Evidence) -> InputReport:
-    entries = rule(problem, evidence)
+    entries = rule(replace(problem, rtol=0) if problem.entry_rtol else problem, evidence)
     status, got, want, bar = (_turned(problem, m) for m in (entries.status, *entries.compared[:2], evidence.bar))
     # An output that is a huge constant, such as a masked logit, has wide bars and nothing to hide.
     is_constant = (status == Status.NOISY) & ((want == 0) & (got == 0)).all(1, keepdims=True)

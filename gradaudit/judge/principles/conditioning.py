@@ -11,6 +11,7 @@ from gradaudit.judge.tolerance import PAIRS, SHAKE, SLACK
 
 _OFFERS = (2, 4, PAIRS)  # the pairs after which a range is tried; the first two clear most misses
 _HOPELESS = 8  # times a range: more pairs will not widen it that much
+_REPEATS, _STEADY = 3, 1 / 256  # at the same point; and the share of the error that they may differ by, beyond rounding
 _VECTOR_SHAKE = 1.5  # in eps: a rounding of the vector, and of the product that it goes into
 # Inputs move by thousands of the oracle's ulps, so that a moved point does not land on a tie again. A narrow oracle
 # cannot spare that many, and moves by its eps to this power.
@@ -21,17 +22,25 @@ _ACROSS_GLANCE = 4  # points; beside a kink, a kernel is right at most of them
 
 def ill_conditioned(miss: Miss, rng: Random) -> Offers:
     """The range of the true entry within a few roundings of the point. A bug at the point itself is left out of it."""
-    problem, seen = miss.problem, Range()
+    problem, seen, still = miss.problem, Range(), Range()
     if problem.bound is not None:
         return
     clear = min(_CLEAR_ULPS * problem.oracle.eps, problem.oracle.eps**_CLEAR_DIGITS)
     size = max(SHAKE * problem.eps, clear if miss.evidence.source != "values" else 0)
+    # A gradient that scatters by itself says nothing of the problem.
+    for _ in range(_REPEATS):
+        still.add(miss.precise(problem.x.copy(), miss.vector))
+    is_steady = still.width <= np.maximum(_STEADY * miss.error, miss.ceiling)
     for pair in range(1, PAIRS + 1):
         shift, wobble = problem.shake(size, rng), problem.wobble(miss.vector, _VECTOR_SHAKE * problem.eps, rng)
         for side in (1, -1):
             seen.add(miss.precise(miss.point(shift, side), moved(miss.vector, wobble, side)))
         if pair in _OFFERS:
-            yield SLACK * (seen.width_with(miss.numerical) if miss.evidence.source == "values" else seen.width)
+            yield (
+                SLACK
+                * is_steady
+                * (seen.width_with(miss.numerical) if miss.evidence.source == "values" else seen.width)
+            )
             if problem.is_large and pair > _OFFERS[0] and (_HOPELESS * seen.width < miss.error)[miss.is_open].all():
                 break
     if miss.has_truth and miss.evidence.source not in ("rule", "values"):
