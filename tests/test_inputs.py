@@ -1,5 +1,8 @@
 """Real inputs from a file."""
 
+import zipfile
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -18,6 +21,15 @@ def norm(x, gain, labels=None, epsilon=1e-6):
 def described(path):
     args = inputs.read(path, norm).args
     return [(t.name, t.dtype, t.wrt, t.values.tolist()) for t in (*args.args, *args.kwargs.values())]
+
+
+def header_alone(shape, path):
+    with zipfile.ZipFile(path, "w") as archive, archive.open("x.npy", "w") as member:
+        np.lib.format.write_array_header_1_0(member, {"descr": "<f8", "fortran_order": False, "shape": shape})
+
+
+def torch_that_loads():
+    return pytest.importorskip("torch", minversion="2.10")
 
 
 class Planted:
@@ -47,7 +59,7 @@ def test_bfloat16_stays_bfloat16(tmp_path):
 
 
 def test_a_pt_file_may_hold_plain_values_but_no_code(tmp_path):
-    torch = pytest.importorskip("torch")
+    torch = torch_that_loads()
     torch.save({"x": torch.tensor(X).bfloat16(), "gain": torch.ones(3), "epsilon": 0.5}, tmp_path / "in.pt")
     args = inputs.read(tmp_path / "in.pt", norm).args
     assert ([tensor.dtype for tensor in args.args], args.kwargs) == (["bfloat16", "float32"], {"epsilon": 0.5})
@@ -55,6 +67,74 @@ def test_a_pt_file_may_hold_plain_values_but_no_code(tmp_path):
     with pytest.raises(UsageError, match="could run code"):
         inputs.read(tmp_path / "code.pt", norm)
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_older_pytorch_opens_no_file(tmp_path):
+    torch = pytest.importorskip("torch")
+    if torch.__version__ >= (2, 10):
+        pytest.skip("needs a PyTorch before 2.10, as .ci/versions has")
+    torch.save(torch.ones(2), tmp_path / "in.pt")
+    with pytest.raises(UsageError, match="risk of running code"):
+        inputs.read(tmp_path / "in.pt", norm)
+
+
+@pytest.mark.parametrize("is_zipped", [True, False])
+def test_a_pt_file_is_refused_for_its_real_cause(tmp_path, is_zipped):
+    torch, path = torch_that_loads(), tmp_path / "in.pt"
+    save = partial(torch.save, f=path, _use_new_zipfile_serialization=is_zipped)
+    save([torch.ones(2)] * 2)
+    assert len(inputs.read(path, norm).args.args) == 2
+    save([torch.ones(2)] * 2, pickle_protocol=4)
+    with pytest.raises(UsageError, match="pickle protocol 4"):
+        inputs.read(path, norm)
+    save([torch.ones(1).expand(10**12)] * 2)
+    with pytest.raises(UsageError, match="and the limit is"):
+        inputs.read(path, norm)
+
+
+def test_an_npz_file_as_numpy_saves_things(tmp_path):
+    def loss(x, gain, labels, eps, reduction="mean", axis=-1, momentum=0.9, scale=None):
+        raise NotImplementedError
+
+    tensors = {"x": np.asfortranarray(X.astype(ml_dtypes.bfloat16)), "gain": GAIN.astype(">f4"), "scale": GAIN[0]}
+    options = {"eps": np.float32(0.5), "reduction": "sum", "axis": 0, "momentum": np.float32(0.25)}
+    np.savez(tmp_path / "in.npz", labels=LABELS.astype(">i8"), **tensors, **options)
+    args = inputs.read(tmp_path / "in.npz", loss).args
+    x, gain, labels, *rest = args.args
+    assert (x.dtype, x.strides, x.values.tolist(), gain.dtype) == ("bfloat16", (1, 2), X.tolist(), "float32")
+    assert labels.values.dtype.isnative and labels.values.tolist() == [1, 0]
+    assert [(type(each), each) for each in rest[:4]] == [(float, 0.5), (str, "sum"), (int, 0), (float, 0.25)]
+    assert (rest[4].shape, rest[4].wrt) == ((), True)
+
+
+def test_a_state_dict_is_one_argument(tmp_path):
+    def model(params, eps=1e-6):
+        raise NotImplementedError
+
+    np.savez(tmp_path / "in.npz", weight=X, bias=GAIN)
+    save_file({"0.weight": X}, tmp_path / "in.safetensors")
+    for name, keys in (("in.npz", ["weight", "bias"]), ("in.safetensors", ["0.weight"])):
+        (params,) = inputs.read(tmp_path / name, model).args.args
+        assert {key: tensor.name for key, tensor in params.items()} == {key: f"params[{key!r}]" for key in keys}
+
+
+def test_a_fault_that_only_the_files_strides_reach(cli):
+    torch = torch_that_loads()
+    source = """
+        import torch
+
+        class Sine(torch.autograd.Function):
+            forward = staticmethod(lambda ctx, x: (ctx.save_for_backward(x), x.sin())[1])
+
+            @staticmethod
+            def backward(ctx, dy):
+                (x,) = ctx.saved_tensors
+                return dy * x.cos() * (2 if x.stride() == (15, 3) else 1)
+    """
+    cli.write("ops.py", source)
+    torch.save(torch.linspace(0, 1, 30).view(2, 15)[:, ::3], cli.folder / "real.pt")
+    (result,) = cli.results("run", "ops:Sine.apply", "--inputs", "real.pt", code=1, extras=True)
+    assert "the caller's own strides" in result["reason"]
 
 
 def test_an_npz_file_is_never_unpickled(tmp_path):
@@ -71,8 +151,14 @@ def test_an_npz_file_is_never_unpickled(tmp_path):
         ("in.csv", lambda path: path.write_text("1,2"), "ending"),
         ("in.npz", lambda path: path.write_text("1,2"), "cannot read"),
         ("in.safetensors", lambda path: path.write_text("1,2"), "cannot read"),
-        ("in.npz", lambda path: np.savez(path, x=LABELS), "no float tensor"),
-        ("in.npz", lambda path: np.savez(path, x=X, gian=GAIN), "the function takes x, gain"),
+        ("in.npz", lambda path: np.savez(path, x=LABELS, gain=LABELS), "no float tensor"),
+        ("in.npz", lambda path: np.savez(path, x=X, gian=GAIN), "has no parameter gian, and the file lacks gain"),
+        ("in.npz", lambda path: np.savez(path, x=X, gain=GAIN, step=3), "it has no parameter step$"),
+        ("in.npz", lambda path: np.savez(path, *[X] * 5), "that is too many"),
+        ("in.npz", lambda path: path.touch(), "is empty"),
+        ("in.pt", lambda path: path.write_text("version https://git-lfs.github.com/spec/v1\n"), "git lfs pull"),
+        ("in.npz", partial(header_alone, (10**6, 10**6)), "declares 1,000,000,000,000 elements"),
+        ("in.npz", partial(header_alone, (10**4, 10**4)), "is cut short"),
     ],
 )
 def test_a_file_that_cannot_be_used_is_refused(tmp_path, name, write, words):

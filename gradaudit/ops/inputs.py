@@ -1,9 +1,7 @@
-"""Real inputs in a file: .npz, .safetensors or .pt. Nothing in one is ever unpickled as code."""
+"""Real inputs in a file: the user's own, or a call that we saved."""
 
-import inspect
 import io
 import json
-import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradaudit import frameworks
 from gradaudit.model import dtypes
 from gradaudit.model.arguments import Args, Tensor
-from gradaudit.ops.draw import MAX_ELEMENTS
-from gradaudit.support import reach, trees
-from gradaudit.support.errors import UsageError, describe, unknown
+from gradaudit.ops import input_files, matching
+from gradaudit.ops.input_files import UPSTREAM, Stored
+from gradaudit.support import trees
+from gradaudit.support.errors import UsageError, describe
 
-_INPUT, _UPSTREAM, _CALL = "input/", "upstream/", "call"
+_INPUT, _CALL = "input/", "call"
 
 
 class Inputs(NamedTuple):
@@ -45,14 +43,9 @@ class Inputs(NamedTuple):
 
 def read(path: Path, target: Callable[..., Any]) -> Inputs:
     """As arguments of `target`."""
-    readers = {".npz": _read_npz, ".safetensors": _read_safetensors, ".pt": _read_pt, ".pth": _read_pt}
-    if path.suffix.lower() not in readers:
-        raise UsageError(f"{path}: {unknown('ending', path.suffix, readers)}")
-    if not path.is_file():
-        raise UsageError(f"{path}: no such file")
     try:
-        found = readers[path.suffix.lower()](path)
-        inputs = _as_called(found) if _is_ours(found) else Inputs(_as_arguments(path, found, target), {})
+        found = input_files.read(path)
+        inputs = _as_called(path, found) if _is_ours(found) else Inputs(_as_arguments(path, found, target), {})
     except UsageError:
         raise
     except Exception as error:
@@ -66,7 +59,7 @@ def npz(args: Args, others: Sequence[Tensor], upstream: Mapping[str, np.ndarray]
     """A file that `read` opens, and whether all the arguments could be put in it."""
     tensors = [*_tensors(args), *others]
     arrays: dict[str, Any] = {_INPUT + tensor.name: _storable(tensor.values, tensor.dtype) for tensor in tensors}
-    arrays |= {_UPSTREAM + name: _storable(array, array.dtype.name) for name, array in upstream.items()}
+    arrays |= {UPSTREAM + name: _storable(array, array.dtype.name) for name, array in upstream.items()}
     try:
         arrays[_CALL] = json.dumps({"args": _encoded(list(args.args)), "kwargs": _encoded(args.kwargs)})
     except TypeError:
@@ -95,13 +88,16 @@ def _encoded(item: Any) -> Any:
 
 
 def _is_ours(found: Any) -> bool:
-    return isinstance(found, dict) and _CALL in found and getattr(found[_CALL], "dtype", np.dtype(int)).kind == "U"
+    return isinstance(found, dict) and isinstance(call := found.get(_CALL), Stored) and call.values.dtype.kind == "U"
 
 
-def _as_called(arrays: dict[str, np.ndarray]) -> Inputs:
+def _as_called(path: Path, found: dict[str, Stored]) -> Inputs:
+    arrays = {key: each.values for key, each in found.items()}
+
     def decoded(item: Any) -> Any:
         match item:
             case {"tensor": name, "dtype": dtype, "wrt": wrt, "strides": strides}:
+                input_files.require_small(path, input_files.extent(arrays[_INPUT + name].shape, strides))
                 return Tensor.of(name, arrays[_INPUT + name], dtype, wrt=wrt, strides=strides and tuple(strides))
             case {"list": items} | {"tuple": items}:
                 return (list if "list" in item else tuple)(map(decoded, items))
@@ -110,76 +106,15 @@ def _as_called(arrays: dict[str, np.ndarray]) -> Inputs:
         return item
 
     call = json.loads(str(arrays[_CALL]))
-    upstream = {key.removeprefix(_UPSTREAM): array for key, array in arrays.items() if key.startswith(_UPSTREAM)}
+    upstream = {key.removeprefix(UPSTREAM): array for key, array in arrays.items() if key.startswith(UPSTREAM)}
     return Inputs(Args(*decoded(call["args"]), **decoded(call["kwargs"])), upstream)
 
 
 def _as_arguments(path: Path, found: Any, target: Callable[..., Any]) -> Args:
-    """By their names where those are the function's, and otherwise in the file's order."""
-    if isinstance(found, dict) and any(str(key).startswith(_INPUT) for key in found):  # a saved case
+    is_saved_case = isinstance(found, dict) and any(str(key).startswith(_INPUT) for key in found)
+    if is_saved_case:
         found = {key.removeprefix(_INPUT): item for key, item in found.items() if key.startswith(_INPUT)}
-    if not isinstance(found, dict):
-        found = dict(enumerate(found if isinstance(found, list | tuple) else [found]))
-    items = {str(key): item for key, item in found.items()}
-    names, keywords = reach.parameter_names(target, len(items)), _keywords(target)
-    if set(items) == set(names):
-        positional, named = [items[name] for name in names], {}
-    elif set(items) <= keywords:
-        count = next(position for position, name in enumerate(names) if name not in items)
-        positional = [items.pop(name) for name in names[:count]]
-        named = items
-    elif all(key.removeprefix("arr_").isdecimal() for key in items):
-        positional, named = [items[key] for key in sorted(items, key=lambda k: int(k.removeprefix("arr_")))], {}
-    elif len(items) > 1 and (path.suffix.lower() == ".safetensors" or set(items) & set(names)):
-        raise UsageError(f"{path} holds {', '.join(items)}, and the function takes {', '.join(names)}")
-    else:
-        positional, named = list(items.values()), {}
-    return Args(*map(_as_tensors, names, positional), **{name: _as_tensors(name, it) for name, it in named.items()})
-
-
-def _keywords(target: Callable[..., Any]) -> set[str]:
-    try:
-        return set(inspect.signature(target).parameters)
-    except (TypeError, ValueError):
-        return set()
-
-
-def _as_tensors(name: str, item: Any) -> Any:
-    named, rebuild = trees.flatten(item)
-    return rebuild([Tensor.of(name + at, leaf, None) if isinstance(leaf, np.ndarray) else leaf for at, leaf in named])
-
-
-def _read_npz(path: Path) -> dict[str, np.ndarray]:
-    with zipfile.ZipFile(path) as archive:  # before anything is unpacked; the largest element takes 16 bytes
-        _require_small(path, sum(member.file_size for member in archive.infolist()) // 16)
-    with np.load(path, allow_pickle=False) as file:
-        arrays = {key: file[key] for key in file.files}
-    _require_small(path, sum(array.size for key, array in arrays.items() if not key.startswith(_UPSTREAM)))
-    return arrays
-
-
-def _read_safetensors(path: Path) -> dict[str, np.ndarray]:
-    from safetensors import safe_open  # late, like everything that few runs need
-
-    dtypes.numpy_dtype("bfloat16")  # which teaches numpy the name
-    with safe_open(path, "np") as file:
-        keys = file.keys()
-        _require_small(path, sum(int(np.prod(file.get_slice(key).get_shape())) for key in keys))
-        return {key: file.get_tensor(key) for key in keys}
-
-
-def _read_pt(path: Path) -> Any:
-    backend = frameworks.load("torch")
-    from gradaudit.frameworks.torch import pt_file
-
-    found = pt_file.read(path)
-    _require_small(path, sum(leaf.numel() for _, leaf in trees.flatten(found)[0] if backend.is_tensor(leaf)))
-    return _each(lambda leaf: backend.array(leaf) if backend.is_tensor(leaf) else leaf, found)
-
-
-def _require_small(path: Path, elements: int) -> None:
-    if elements > MAX_ELEMENTS:
-        raise UsageError(f"{path} holds more than the limit of {MAX_ELEMENTS:,} elements")
+    return matching.arguments(path, found, target, has_options=not is_saved_case)
 
 
 def _each(change: Callable[[Any], Any], tree: Any) -> Any:

@@ -17,6 +17,7 @@ import numpy as np
 
 from gradaudit import frameworks
 from gradaudit.model import names
+from gradaudit.model.advice import Way
 from gradaudit.model.arguments import Args
 from gradaudit.model.case import Source
 from gradaudit.model.options import Options
@@ -35,6 +36,13 @@ def is_callable(spec: str) -> bool:
 def is_name(spec: str) -> bool:
     """Whether it is a name or a glob in the catalogue."""
     return not imports.file_of(spec) and not is_callable(spec)
+
+
+def ways(source: Source) -> tuple[Way, ...]:
+    """How the user of a command can say more about this op."""
+    if source.shapes or source.inputs or not (path := imports.file_of(source.spec)):
+        return ("flags",)
+    return "flags", "definition" if path.suffix.lower() == ".py" else "toml"
 
 
 @cache
