@@ -12,6 +12,7 @@ from typer import Argument, Option
 
 from gradaudit import __version__
 from gradaudit.commands import stdio
+from gradaudit.commands.usage import Command
 from gradaudit.support.errors import UsageError
 
 app = typer.Typer(
@@ -23,7 +24,9 @@ app = typer.Typer(
 
 Ops = Annotated[
     list[str] | None,
-    Argument(metavar="[OP]...", help="A catalogue name or glob, FILE.py, FILE.py::NAME, FILE.toml or module:callable."),
+    Argument(
+        metavar="[OP ...]", help="A catalogue name or glob, FILE.py, FILE.py::NAME, FILE.toml or module:callable."
+    ),
 ]
 Tag = Annotated[list[str] | None, Option("--tag", metavar="T", help="Only ops with this tag.")]
 Dtype = Annotated[
@@ -52,7 +55,7 @@ Inputs = Annotated[
     str | None, Option(metavar="FILE", help="Real arguments for a module:callable: .npz, .safetensors or .pt.")
 ]
 Framework = Annotated[
-    str | None, Option("--backend", metavar="B", help="tensorflow, torch or jax, if a module:callable hides it.")
+    str | None, Option("--backend", metavar="B", help="tensorflow, torch, jax or numpy, if the function hides it.")
 ]
 Large = Annotated[bool | None, Option("--large/--no-large", help="Draw sizes around tile edges, such as 129 and 1025.")]
 Tolerance = Annotated[
@@ -90,13 +93,24 @@ Logs = Annotated[bool, Option("--logs", help="Show what the framework and your c
 def root(
     context: typer.Context, version: Annotated[bool, Option("--version", help="Show the version.")] = False
 ) -> None:
-    """Tells you whether your gradients are right. Try: gradaudit run lrn --dtype float16"""
+    """Tells you whether your gradients are right.
+
+    Try: gradaudit run lrn --dtype float16
+    """
     if version or not context.invoked_subcommand:
         print(f"gradaudit {__version__}" if version else context.get_help())
         raise typer.Exit(0 if version else 2)
 
 
-@app.command()
+@app.command(
+    cls=Command,
+    epilog="""
+    gradaudit run lrn --dtype float16
+    gradaudit run my_ops.py --mode all --out report.html
+    gradaudit run mypkg.ops:gelu --shape 4,8
+    gradaudit run mypkg.ops:gelu --inputs batch.npz
+    """,
+)
 def run(
     ops: Ops = None,
     dtypes: Dtype = None,
@@ -147,13 +161,21 @@ def run(
     return run(flags.over_config(config, locals()), resume=resume, verbose=verbose, logs=logs)
 
 
-@app.command()
+@app.command(
+    cls=Command,
+    epilog="""
+    gradaudit locate train.py
+    gradaudit locate train.py --only 'blocks.0*' -- --batch-size 4
+    """,
+)
 def locate(
     script: Annotated[Path, Argument(metavar="SCRIPT.py", help="A training script. It needs no change.")],
     args: Annotated[list[str] | None, Argument(metavar="[-- ARGS]", help="The script's own arguments.")] = None,
     budget: Annotated[float | None, Option(metavar="SECONDS", help="For the audit; likely units come first.")] = None,
     only: Annotated[list[str] | None, Option(metavar="UNIT", help="Audit only this path, name or glob.")] = None,
-    save: Annotated[Path, Option(metavar="FOLDER", help="For the culprits' tensors.")] = Path("gradaudit-culprits"),
+    save: Annotated[
+        Path, Option(metavar="FOLDER", help="For the culprits' tensors. Default: gradaudit-culprits.")
+    ] = Path("gradaudit-culprits"),
     config: Config = None,
     allow: Allow = None,
     seed: Seed = None,
@@ -163,9 +185,9 @@ def locate(
     verbose: Annotated[bool, Option("--verbose", "-v", help="Unfold the whole tree.")] = False,
     logs: Annotated[bool, Option("--logs", help="Show what your code prints during the audit.")] = False,
 ) -> int:
-    """Find the op or layer whose gradient is wrong, in a script's first training step.
+    """Find the faulty op or layer in a training script.
 
-    The script is stopped at its first backward pass. Exits as run does.
+    The script is stopped at its first backward pass, and each part of that step is audited. Exits as run does.
     """
     from gradaudit.commands import flags
     from gradaudit.commands.locate import Locate
@@ -176,7 +198,14 @@ def locate(
     return Locate(script.expanduser(), args or (), settings, options, save.expanduser(), verbose, logs).run()
 
 
-@app.command("list")
+@app.command(
+    "list",
+    cls=Command,
+    epilog="""
+    gradaudit list --tag core
+    gradaudit list 'torch.*'
+    """,
+)
 def list_ops(ops: Ops = None, tags: Tag = None, format: TableOrJson = None) -> int:
     """List the ops in the catalogue or in a file."""
     from gradaudit.commands import flags
@@ -185,7 +214,13 @@ def list_ops(ops: Ops = None, tags: Tag = None, format: TableOrJson = None) -> i
     return list_ops(flags.over_catalogue(locals()))
 
 
-@app.command()
+@app.command(
+    cls=Command,
+    epilog="""
+    gradaudit replay lrn --dtype float16 --case 7 -v
+    gradaudit replay results.json --save case.npz
+    """,
+)
 def replay(
     source: Annotated[str, Argument(metavar="OP|RESULTS.json", help="An op as for run, or a results file.")],
     dtypes: Annotated[str | None, Option("--dtype", metavar="D", help="The case's dtype.")] = None,
@@ -223,9 +258,15 @@ def replay(
     return replay(source, flags.parsed(locals()), case, case_id, save, verbose=verbose, logs=logs)
 
 
-@app.command()
+@app.command(
+    cls=Command,
+    epilog="""
+    gradaudit report results.json --out report.html
+    gradaudit report shard-*.json --gate
+    """,
+)
 def report(
-    files: Annotated[list[Path], Argument(metavar="RESULTS.json...", help="One run, or the shards of one.")],
+    files: Annotated[list[Path], Argument(metavar="RESULTS.json ...", help="One run, or the shards of one.")],
     gate: Annotated[bool, Option("--gate", help="Exit as one whole run would have, and 2 if incomplete.")] = False,
     out: Out = None,
     format: Format = None,
@@ -238,10 +279,15 @@ def report(
     return report(files, flags.alone(locals()), format is not None, verbose, gate)
 
 
-@app.command()
+@app.command(
+    cls=Command,
+    epilog="""
+    gradaudit diff main.json branch.json
+    """,
+)
 def diff(
-    old: Annotated[Path, Argument(metavar="OLD.json")],
-    new: Annotated[Path, Argument(metavar="NEW.json")],
+    old: Annotated[Path, Argument(metavar="OLD.json", help="The results to compare with.")],
+    new: Annotated[Path, Argument(metavar="NEW.json", help="The results after the change.")],
     verbose: Verbose = False,
 ) -> int:
     """Compare two stored runs. Exits 1 on a regression, and otherwise 2 if one is incomplete."""
@@ -250,9 +296,14 @@ def diff(
     return diff(old, new, verbose)
 
 
-@app.command()
+@app.command(
+    cls=Command,
+    epilog="""
+    gradaudit coverage --tag core
+    """,
+)
 def coverage(ops: Ops = None, tags: Tag = None, format: TableOrJson = None) -> int:
-    """Measure which of TensorFlow's gradient functions the ops run."""
+    """Count the TensorFlow gradients that the ops run."""
     from gradaudit.commands import flags
     from gradaudit.commands.coverage import coverage
 

@@ -8,6 +8,7 @@ import pytest
 
 from gradaudit import reports
 from gradaudit.model import names
+from gradaudit.model.result import Fault
 from tests.test_reports import HOSTILE, NAMES, result, run
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
@@ -98,7 +99,6 @@ def test_every_number_is_in_view_and_beside_its_own_case(opened, width):
     for pair in (["#matrix span", "button"], ["#matrix button", "table"], [".numbers", "summary"]):
         assert page.evaluate(outside, pair) == 0
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert page.eval_on_selector(".scroll", "box => box.scrollWidth <= box.clientWidth")
 
 
 def test_the_address_holds_the_state_through_back_and_reload(opened):
@@ -148,3 +148,63 @@ def test_the_keyboard_reaches_a_cell_and_a_case(opened):
     for key in ("/", "Enter", "Enter"):
         page.keyboard.press(key)
     assert (len(listed(page)), page.locator("#cases details[open]").count()) == (2, 0)
+
+
+MANY = run(*(made(f"op{number}", "fail", error=0.5) for number in range(60)))
+
+
+def is_in_view(page, selector):
+    """And not under the bar of filters."""
+    uncovered = """(node) => {
+        const box = node.getBoundingClientRect();
+        return node.contains(document.elementFromPoint(box.left + box.width / 2, box.top + 4));
+    }"""
+    return page.eval_on_selector(selector, uncovered)
+
+
+@pytest.mark.parametrize("width", [390, 800])
+def test_a_cell_and_a_link_bring_the_case_into_view(opened, width):
+    page = opened(MANY, width)
+    page.click('[id="cell op3 float32"]')
+    assert listed(page) == ["op3/float32/reverse/eager/0/0"] and is_in_view(page, "#cases summary")
+    link = page.eval_on_selector("#cases a", "link => link.href")
+    page.goto("about:blank")
+    page.goto(link)
+    assert len(listed(page)) == 1 and is_in_view(page, "#cases summary")
+
+
+def test_no_box_hides_rows_and_the_plot_has_a_legend(opened):
+    hiding = "[...document.querySelectorAll('body *')].filter((n) => getComputedStyle(n).overflowY === 'auto').length"
+    assert opened(MANY).evaluate(hiding) == 0
+    assert opened().locator("#legend span").all_inner_texts() == ["pass", "fail"]
+
+
+def test_a_case_with_two_faults_stands_under_both(opened):
+    both = made("twice", "fail")
+    both.diagnosis.faults = [Fault("x", ["nan"], "x is NaN"), Fault("w", ["sign"], "w is negated")]
+    page = opened(run(both, made("other", "fail")))
+    for title in ("twice (x), nan", "twice (w), sign"):
+        page.click(f"text={title}")
+        assert listed(page) == [both.id]
+
+
+@pytest.mark.parametrize("words", ["hint for broken", "replay broken", "5.0e-1", "should be"])
+def test_the_search_covers_all_that_a_case_shows(opened, words):
+    page = opened()
+    page.fill("#search", words)
+    assert "broken/float32/reverse/eager/0/1" in listed(page) and len(listed(page)) < len(MIXED.results)
+
+
+def test_an_empty_list_names_the_filter_that_emptied_it(opened):
+    page = opened()
+    page.select_option("#dtype", "float32")
+    page.fill("#search", "absent")
+    assert page.inner_text("#nothing") == 'No case matches the search "absent".'
+    page.fill("#search", "lacking")
+    page.select_option("#status", "fail")
+    assert page.inner_text("#nothing") == 'No case matches the search "lacking" together with verdict "fail".'
+
+
+def test_a_cells_max_error_is_the_largest(opened):
+    page = opened(run(made("op", "fail", error=1e-6), made("op", "pass", number=1, error=0.25)))
+    assert page.inner_text('[id="cell op float32"]') == "fail 2.5e-1"

@@ -4,7 +4,7 @@ import json
 
 from gradaudit.commands import output
 from gradaudit.ops import imports, loading
-from gradaudit.reports import terminal
+from gradaudit.reports import screen, terminal
 from gradaudit.sweep import runners, selection
 from gradaudit.sweep.settings import Settings
 
@@ -30,7 +30,7 @@ def list_ops(settings: Settings) -> int:
         fields = ("name", "backend", "dtypes", "modes", "tags")
         output.print_text(json.dumps([{field: getattr(op, field) for field in fields} for op in ops], indent=2) + "\n")
         return 0
-    table = terminal.table("op", "dtypes", "tags")
+    table = screen.Table("op", "dtypes", "tags")
     for op in ops:
         table.add_row(terminal.text(op.name), " ".join(_SHORT[d] for d in op.dtypes), terminal.text(" ".join(op.tags)))
     output.console().print(table)

@@ -22,7 +22,7 @@ from gradaudit.locating.search import Search
 from gradaudit.locating.search_options import SearchOptions
 from gradaudit.model.result import Run
 from gradaudit.model.step_report import Report
-from gradaudit.reports import bar, files, terminal, tree
+from gradaudit.reports import bar, files, screen, terminal, tree
 from gradaudit.reports import write as write_report
 from gradaudit.support.errors import UsageError
 from gradaudit.sweep import gate, survey
@@ -54,7 +54,7 @@ class Locate:
             return signal.code
         except script.ScriptError as error:
             for place in error.places:
-                output.console(stderr=True).print(terminal.text(f"  {place}"), soft_wrap=True)
+                output.console(stderr=True).print(screen.Unbroken(terminal.text(f"  {place}")))
             raise
 
     def _finish(self, recorder: Recorder, recording: Recording) -> NoReturn:

@@ -41,7 +41,7 @@ def print_text(text: str) -> None:
 
 def print_errors(causes: Iterable[str]) -> None:
     for cause in filter(None, causes):
-        console(stderr=True).print(terminal.text(f"error: {cause}"), soft_wrap=True)
+        console(stderr=True).print(screen.Unbroken(terminal.text(f"error: {cause}")))
 
 
 def require_table_or_json(form: str) -> None:

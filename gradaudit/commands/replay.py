@@ -64,7 +64,9 @@ def replay(
     else:
         output.print_run(replace(audit.run(), results=[result], complete=True, sweep=None), settings.format, False)
         if verbose:
-            output.console(stderr=True).print(terminal.labelled(why))
+            output.console(stderr=True).print(
+                terminal.labelled([(label, terminal.text(words)) for label, words in why])
+            )
     if save and arrays:
         files.write_atomically(save, arrays)
     if save:

@@ -57,7 +57,7 @@ def _run(settings: Settings, resume: bool, verbose: bool, logs: bool) -> int:
     if too_slow or settings.format != "table":
         errors.print(terminal.text(summary.closing_line(result)))
     for path in kept:
-        errors.print(terminal.text(f"{path} is from an earlier run, and was left as it was."), soft_wrap=True)
+        errors.print(terminal.text(f"{path} is from an earlier run, and was left as it was."))
     if interrupted:
         errors.print("Interrupted." + " Add --resume to continue." * bool(settings.out_paths))
         return interrupted

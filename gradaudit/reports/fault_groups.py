@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from gradaudit.model import prose
 from gradaudit.model.causes import Cause
-from gradaudit.model.faults import Key, keys_of
+from gradaudit.model.faults import Key, keys_of, open_faults
 from gradaudit.model.result import FINDINGS, Result, is_derivative
 from gradaudit.reports import summary
 
@@ -29,6 +29,16 @@ class Group:
         return self.key.op + f" ({inputs})" * bool(inputs) + f", {self.key.pattern}" * bool(self.key.pattern)
 
     @property
+    def is_secondary(self) -> bool:
+        """Whether each of its cases leads with another fault, under which it is shown in full."""
+        return keys_of(self.results[0])[0] != self.key
+
+    def reason(self, result: Result) -> str:
+        """What is wrong with one of its cases in this respect."""
+        at = keys_of(result).index(self.key)
+        return open_faults(result)[at].reason if at else result.reason
+
+    @property
     def extent(self) -> str:
         """How many cases have it, and of which kinds."""
         dtypes, modes = (", ".join(dict.fromkeys(each)) for each in zip(*map(_kind, self.results), strict=True))
@@ -36,10 +46,20 @@ class Group:
 
 
 def grouped(results: Iterable[Result]) -> list[Group]:
+    """A case stands under each pattern that it has. Inputs that are wrong in the same way are one fault."""
     groups: dict[Key, Group] = {}
-    for result in summary.problems(results):
+    problems = summary.problems(results)
+    for result in problems:
         key = keys_of(result)[0]
         groups.setdefault(key, Group(key)).results.append(result)
+    # After those that lead with it, since a group is shown by its first case.
+    for result in problems:
+        first, *others = dict.fromkeys(keys_of(result))
+        patterns = {first.pattern}
+        for key in others:
+            if key.pattern not in patterns or key in groups:
+                patterns.add(key.pattern)
+                groups.setdefault(key, Group(key)).results.append(result)
     return list(groups.values())
 
 

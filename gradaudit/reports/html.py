@@ -1,5 +1,6 @@
 """One self-contained page. Results travel as data, and the page draws only what is in view."""
 
+from collections import defaultdict
 from importlib.resources import files
 from typing import Any
 
@@ -19,7 +20,10 @@ def render(run: Run) -> str:
     failures = [*summary.problems(run.results), *(result for result in run.results if result.known)]
     pictured = {id(result) for result in failures[:_MAX_HEAT_MAPS]}
     groups = fault_groups.grouped(run.results)
-    numbers = {id(result): number for number, group in enumerate(groups, 1) for result in group.results}
+    numbers = defaultdict[int, list[int]](list)
+    for number, group in enumerate(groups, 1):
+        for result in group.results:
+            numbers[id(result)].append(number)
     assets = files("gradaudit.reports") / "page"
     template = Environment(autoescape=True).from_string((assets / "page.html").read_text(encoding="utf-8"))
     return template.render(
@@ -28,7 +32,7 @@ def render(run: Run) -> str:
         faults=groups,
         warnings=summary.warnings(run.results),
         environment=_flattened(run.environment),
-        results=[_record(result, id(result) in pictured, numbers.get(id(result), 0)) for result in run.results],
+        results=[_record(result, id(result) in pictured, numbers[id(result)]) for result in run.results],
         style=(assets / "page.css").read_text(encoding="utf-8"),
         script="".join((assets / name).read_text(encoding="utf-8") for name in _SCRIPTS),
     )
@@ -43,7 +47,7 @@ def _flattened(environment: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _record(result: Result, pictured: bool, fault: int) -> list[Any]:
+def _record(result: Result, pictured: bool, faults: list[int]) -> list[Any]:
     """Positional, to keep the page small. data.js names the positions."""
     notes = [*prose.findings(result), ("known", result.known), ("oracle", result.oracle)]
     diagnosis = result.diagnosis
@@ -60,6 +64,6 @@ def _record(result: Result, pictured: bool, fault: int) -> list[Any]:
             " ".join(
                 dict.fromkeys(name for each in [*faults_of(result), result.diagnosis] if each for name in each.patterns)
             ),
-            fault,
+            faults,
         ]
     )

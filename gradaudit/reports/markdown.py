@@ -30,7 +30,8 @@ def render(run: Run) -> str:
         lines += [f"- {len(warned) - _MAX_ROWS:,} more are left out."] * (len(warned) > _MAX_ROWS)
     for number, group in enumerate(groups[:_MAX_FAULTS], 1):
         first = group.results[0]
-        details = f"{prose.printable(first.id)}\n{prose.details(first)}"
+        said = prose.printable(group.reason(first)) if group.is_secondary else prose.details(first)
+        details = f"{prose.printable(first.id)}\n{said}"
         fence = "`" * max(3, 1 + max(map(len, re.findall("`+", details)), default=0))
         lines += ["", f"### Fault {number}: {_text(group.title)}", "", _text(group.extent), "", fence, details, fence]
     if len(groups) > _MAX_FAULTS:

@@ -1,5 +1,6 @@
 """What all the formats for people say about results."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -24,9 +25,9 @@ class Row:
 
     @property
     def worst(self) -> Result:
-        """The result whose error and tolerance stand for the row. A failure goes before any pass."""
-        judged = [result for result in self.results if result.verdict in ("pass", "fail")] or self.results
-        return max(judged, key=lambda result: (result.verdict == "fail", result.max_error or 0))
+        """The result with the largest error, which gives the row its tolerance too."""
+        errors = [-1 if result.max_error is None else result.max_error for result in self.results]
+        return self.results[errors.index(max(errors, key=lambda error: math.inf if math.isnan(error) else error))]
 
 
 def mode_text(result: Result) -> str:

@@ -4,15 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from rich import box
-from rich.console import Console, RenderableType
-from rich.padding import Padding
-from rich.table import Table
+from rich.console import Console
 from rich.text import Text
 
 from gradaudit.model import prose
 from gradaudit.model.result import HeatMap, Result, Run
 from gradaudit.reports import fault_groups, summary
+from gradaudit.reports.screen import Lines, Table, Unbroken, hanging
 
 _STYLES = {"pass": "green", "known": "cyan", "inconclusive": "yellow", "unsupported": "dim"}
 _HEADINGS = {"Verified": "green", "Known to be wrong": "cyan", "No gradient checked": "yellow"}
@@ -20,6 +18,7 @@ _ROWS = 150  # a longer table is cut down to its rows with a problem
 _DETAILED = 8  # faults with a whole diagnosis
 _LISTED = 40  # further ones in brief; also the ops under a heading, and the rows of a table that is cut down
 _NOTES = 8
+_LABEL = 8  # the least width of their column
 
 
 def show(console: Console, run: Run, verbose: bool = False) -> None:
@@ -56,11 +55,11 @@ def _show_faults(console: Console, groups: Sequence[fault_groups.Group], verbose
         console.print()
         console.print(Text.assemble((f"Fault {number} of {len(groups)}: ", "bold red"), text(group.title, "bold")))
         console.print(text(group.extent, "dim"))
-        if is_detailed := verbose or number <= _DETAILED:
+        if is_detailed := (verbose or number <= _DETAILED) and not group.is_secondary:
             show_result(console, group.results[0])
-        for result in group.results[1:] if verbose else [] if is_detailed else group.results[:1]:
+        for result in group.results[int(is_detailed) : None if verbose else 1]:
             console.print(Text.assemble(_verdict(result), " ", text(result.id, "bold")))
-            console.print(_indented(text(result.reason)))
+            console.print(_indented(text(group.reason(result))))
     if len(groups) > len(shown):
         console.print(f"... and {len(groups) - len(shown):,} more faults; -v lists them all")
 
@@ -75,42 +74,30 @@ def show_result(console: Console, result: Result, reasons: Iterable[tuple[str, s
         lines.append(
             ("" if position else "worst", "{}: {}, should be {}".format(entry.location, *entry.formatted_values()))
         )
-    grid = labelled([*lines, *reasons])
+    rows = [(label, text(sentence)) for label, sentence in [*lines, *reasons]]
     if diagnosis and diagnosis.heat_map:
-        grid.add_row("where", Text("\n").join(_heat_map(diagnosis.heat_map)))
+        rows.append(("where", Text("\n").join(_heat_map(diagnosis.heat_map))))
     if result.reason:
         console.print(_indented(text(result.reason)))
-    console.print(_indented(grid))
+    console.print(labelled(rows, indent=2))
     smallest = diagnosis.smallest if diagnosis and diagnosis.smallest != result.draws else None
     for draws in [None, smallest] if smallest else [None]:
         if line := prose.replay_line(result, draws):
             console.print("  Replay the smallest case:" if draws else "  Replay this case:", style="dim")
-            console.print(text(f"  {line}"), soft_wrap=True)  # unbroken, so that it can be pasted
+            console.print(Unbroken(text(f"  {line}")))
 
 
-def labelled(lines: Iterable[tuple[str, str]]) -> Table:
-    grid = Table.grid(padding=(0, 1))
-    grid.add_column(style="dim", no_wrap=True, min_width=8)
-    grid.add_column(overflow="fold")
-    for label, sentence in lines:
-        grid.add_row(label, text(sentence))
-    return grid
+def labelled(rows: Sequence[tuple[str, Text]], indent: int = 0) -> Lines:
+    width = max([_LABEL, *(len(label) for label, _ in rows)])
+    return hanging((Text(f"{' ' * indent}{label:{width}} ", "dim"), words) for label, words in rows)
 
 
 def text(words: str, style: str = "") -> Text:
     return Text(prose.printable(words), style)
 
 
-def table(*headers: str) -> Table:
-    result = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    for header in headers:
-        is_number = header in ("max error", "tolerance")
-        result.add_column(header, justify="right" if is_number else "left", overflow="fold", no_wrap=is_number)
-    return result
-
-
-def _indented(content: RenderableType) -> Padding:
-    return Padding(content, (0, 0, 0, 2), expand=False)
+def _indented(words: Text) -> Lines:
+    return hanging([(Text("  "), words)])
 
 
 def style_of(status: str) -> str:
@@ -122,7 +109,7 @@ def _verdict(result: Result) -> Text:
 
 
 def _by_group(rows: Sequence[summary.Row]) -> Table:
-    result = table("op", "dtype", "mode", "verdicts", "max error", "tolerance")
+    result = Table("op", "dtype", "mode", "verdicts", "max error", "tolerance")
     for row in rows:
         counts = [
             Text(f"{count} {name}", _STYLES.get(name, "red")) for name, count in summary.counts(row.results).items()
@@ -133,7 +120,7 @@ def _by_group(rows: Sequence[summary.Row]) -> Table:
 
 
 def _by_case(rows: Sequence[summary.Row]) -> Table:
-    result = table("case", "shapes and parameters", "verdict", "max error", "tolerance")
+    result = Table("case", "shapes and parameters", "verdict", "max error", "tolerance")
     for row in rows:
         result.add_row(text(row.first.op, "bold"), text(f"{row.first.dtype} {row.mode}", "bold"))
         for item in row.results:

@@ -1,24 +1,33 @@
 """A model on the terminal, with a verdict for each part."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.text import Text
-from rich.tree import Tree
 
 from gradaudit.model import prose
 from gradaudit.model.result import FINDINGS
 from gradaudit.model.step_report import Branch, Report
 from gradaudit.reports import summary, terminal
+from gradaudit.reports.screen import Lines, Unbroken
 from gradaudit.reports.terminal import text
 
 _FOLDED_RUN = 3  # this many sound neighbours share a line
 _NAMED, _NOTES = 3, 8
+# What stands before a child and below it; and the same for the last child.
+_GUIDES, _PLAIN_GUIDES = (("├── ", "│   "), ("└── ", "    ")), (("+-- ", "|   "), ("`-- ", "    "))
+
+
+class _Node(NamedTuple):
+    label: Text
+    children: list["_Node"]
 
 
 def show(console: Console, report: Report, commands: Mapping[str, str], verbose: bool) -> None:
     """`commands` has, for each culprit, how to check it alone."""
-    console.print(_tree(report.tree, "", verbose, is_trunk=True))
+    guides = _PLAIN_GUIDES if console.options.ascii_only else _GUIDES
+    console.print(Lines(_drawn(_tree(report.tree, "", verbose, is_trunk=True), "", "", guides)))
     for number, culprit in enumerate(report.culprits, 1):
         console.print()
         console.print(
@@ -26,10 +35,10 @@ def show(console: Console, report: Report, commands: Mapping[str, str], verbose:
         )
         terminal.show_result(console, culprit)
         if culprit.op in report.saved:
-            console.print(text(f"  Its tensors are in {report.saved[culprit.op]}.", "dim"), soft_wrap=True)
+            console.print(text(f"  Its tensors are in {report.saved[culprit.op]}.", "dim"))
         if culprit.op in commands:
             console.print("  Check it alone:", style="dim")
-            console.print(text(f"  {commands[culprit.op]}"), soft_wrap=True)
+            console.print(Unbroken(text(f"  {commands[culprit.op]}")))
     console.print()
     notes = list(_notes(report, verbose))
     for note in notes[: None if verbose else _NOTES]:
@@ -48,21 +57,28 @@ def closing_line(report: Report) -> str:
     return f"{found}. {audited}. {left}." + " That is inconclusive." * (report.verdict == "inconclusive")
 
 
-def _tree(branch: Branch, above: str, verbose: bool, is_trunk: bool = False) -> Tree:
+def _tree(branch: Branch, above: str, verbose: bool, is_trunk: bool = False) -> _Node:
     """The trunk, from the step down to the first fork, is open even if all is well."""
     is_open = verbose or is_trunk or not _is_sound(branch)
-    node = Tree(_label(branch, above, is_open), guide_style="dim")
+    node = _Node(_label(branch, above, is_open), [])
     children = [child for child in branch.children if _has_news(child)] if is_open else []
     while children:
         sound = next((position for position, child in enumerate(children) if not _is_sound(child)), len(children))
         if sound >= _FOLDED_RUN and not verbose:
             names = f"{_name(children[0], branch.op)} ... {_name(children[sound - 1], branch.op)}"
-            node.add(Text.assemble(text(names), _all_pass(children[:sound])))
+            node.children.append(_Node(Text.assemble(text(names), _all_pass(children[:sound])), []))
             del children[:sound]
         else:
             is_only = is_trunk and sum(bool(child.children) for child in branch.children) == 1
             node.children.append(_tree(children.pop(0), branch.op, verbose, is_only))
     return node
+
+
+def _drawn(node: _Node, first: str, below: str, guides: Sequence[tuple[str, str]]) -> Iterator[tuple[Text, Text, Text]]:
+    yield Text(first, "dim"), Text(below, "dim"), node.label
+    for child in node.children:
+        beside, under = guides[child is node.children[-1]]
+        yield from _drawn(child, below + beside, below + under, guides)
 
 
 def _label(branch: Branch, above: str, is_open: bool) -> Text:

@@ -1,7 +1,7 @@
 "use strict";
 // The results, and what every part of the page uses.
 const FIELDS = [
-  "id", "op", "dtype", "mode", "execution", "status", "error", "tolerance", "reason", "notes", "replay", "heat", "patterns", "fault",
+  "id", "op", "dtype", "mode", "execution", "status", "error", "tolerance", "reason", "notes", "replay", "heat", "patterns", "faults",
 ];
 const SEVERITY = ["crash", "timeout", "fail", "error", "known", "inconclusive", "pass", "unsupported"];
 

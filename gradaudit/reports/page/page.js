@@ -1,11 +1,14 @@
 // The filters, the matrix and the list. The address holds the whole state, so links, Back and reloading work.
 const SELECTS = ["status", "dtype", "mode", "execution", "pattern"];
-const EXACT = ["status", "dtype", "mode", "execution", "op", "fault", "id"];
+const FILTERS = {
+  q: "the search", status: "verdict", dtype: "dtype", mode: "mode", execution: "execution", pattern: "pattern", op: "op", fault: "fault", id: "case",
+};
 const DTYPES = ["float16", "bfloat16", "float32", "float64", "complex64", "complex128"];
 const PAGE = 100;
 let shown = [];
 
 const state = () => new URLSearchParams(location.hash.slice(1));
+const numbersOf = (r) => `error ${format(r.error)}, tolerance ${format(r.tolerance)}`;
 const patternsOf = (r) => r.patterns.split(" ").filter(Boolean);
 
 function address(entries) {
@@ -19,43 +22,70 @@ function change(changes, isTyping = false) {
   refresh();
 }
 
-function matcher(wanted, ignored = []) {
+// All that the list shows of a case.
+function textOf(r) {
+  const parts = [r.id, r.status, numbersOf(r), r.patterns, "reason", r.reason, ...r.notes.flat(), r.replay];
+  return (r.text ??= parts.join(" ").toLowerCase());
+}
+
+// Each filter in force, in words and as a test.
+function filters(wanted, ignored = []) {
   const words = (wanted.get("q") ?? "").toLowerCase().split(/\s+/).filter(Boolean);
-  const exact = EXACT.filter((name) => wanted.get(name) && !ignored.includes(name)).map((name) => [name, wanted.get(name)]);
-  const pattern = wanted.get("pattern");
-  const searched = (r) => (r.searched ??= [r.id, r.status, r.reason, r.patterns].join(" ").toLowerCase());
-  return (r) =>
-    exact.every(([name, value]) => String(r[name]) === value) &&
-    (!pattern || patternsOf(r).includes(pattern)) &&
-    words.every((word) => searched(r).includes(word));
+  const tests = {
+    q: (r) => words.every((word) => textOf(r).includes(word)),
+    pattern: (r, value) => patternsOf(r).includes(value),
+    fault: (r, value) => r.faults.includes(Number(value)),
+  };
+  return Object.entries(FILTERS)
+    .filter(([name]) => wanted.get(name) && !ignored.includes(name))
+    .map(([name, label]) => {
+      const [value, test] = [wanted.get(name), tests[name] ?? ((r, value) => r[name] === value)];
+      return { words: `${label} "${value}"`, test: (r) => test(r, value) };
+    });
+}
+
+const passing = (chosen) => results.filter((r) => chosen.every(({ test }) => test(r)));
+
+// The filters that leave nothing by themselves, or else the fewest that do so together.
+function whyEmpty(active) {
+  if (!results.length) return "This run has no cases.";
+  const named = (chosen, joint) => chosen.map(({ words }) => words).join(joint);
+  const alone = active.filter((filter) => !passing([filter]).length);
+  if (alone.length) return `No case matches ${named(alone, ", nor ")}.`;
+  const without = (chosen, filter) => chosen.filter((other) => other !== filter);
+  const needed = active.reduce((kept, filter) => (passing(without(kept, filter)).length ? kept : without(kept, filter)), active);
+  return `No case matches ${named(needed, " together with ")}.`;
 }
 
 function refresh() {
   const wanted = state();
   if (byId("search").value !== (wanted.get("q") ?? "")) byId("search").value = wanted.get("q") ?? "";
   for (const name of SELECTS) byId(name).value = wanted.get(name) ?? "";
-  shown = results.filter(matcher(wanted));
+  shown = passing(filters(wanted));
+  byId("nothing").textContent = shown.length ? "" : whyEmpty(filters(wanted));
   const picks = [wanted.get("op"), wanted.get("fault") && `fault ${wanted.get("fault")}`, wanted.get("id") && "one case"];
   byId("count").textContent = [`${shown.length} of ${results.length} cases`, ...picks].filter(Boolean).join(", ");
   byId("clear").hidden = ![...wanted.values()].some(Boolean);
   drawMatrix(wanted);
-  drawPlot(wanted.get("id") ? results.filter(matcher(wanted, ["id"])) : shown);
+  drawPlot(wanted.get("id") ? passing(filters(wanted, ["id"])) : shown);
   byId("cases").replaceChildren();
   listMore();
 }
 
-// For each op and dtype, the worst of all its cases, whatever the filters hide.
+// For each op and dtype, the worst verdict and the largest error of all its cases, whatever the filters hide.
 const worstOf = new Map();
+const sizeOf = (error) => (error === null ? -1 : Number.isNaN(numeric(error)) ? Infinity : numeric(error));
 for (const r of results) {
   if (!worstOf.has(r.op)) worstOf.set(r.op, new Map());
   // Results are in order of severity, so the first for a cell has its worst verdict.
-  const worst = worstOf.get(r.op).get(r.dtype);
-  if (!worst || (rank(worst) === rank(r) && numeric(r.error) > numeric(worst.error))) worstOf.get(r.op).set(r.dtype, r);
+  const worst = worstOf.get(r.op).get(r.dtype) ?? r;
+  const isLarger = sizeOf(r.error) > sizeOf(worst.error) && !(worst.error === null && isValueOnly(r));
+  worstOf.get(r.op).set(r.dtype, isLarger ? { ...worst, error: r.error } : worst);
 }
 
 function drawMatrix(wanted) {
   // Picking a cell leaves the others in view.
-  const matching = results.filter(matcher(wanted, wanted.get("op") ? ["op", "dtype", "id"] : ["id"]));
+  const matching = passing(filters(wanted, wanted.get("op") ? ["op", "dtype", "id"] : ["id"]));
   const [ops, present] = ["op", "dtype"].map((name) => new Set(matching.map((r) => r[name])));
   const dtypes = [...present].sort((a, b) => DTYPES.indexOf(a) - DTYPES.indexOf(b));
   const focused = document.activeElement.id;
@@ -79,7 +109,10 @@ function matrixButton(r, wanted) {
     className: isValueOnly(r) ? "unsupported" : r.status,
     ariaPressed: String(isPicked),
     ariaLabel: `${r.op}, ${r.dtype}: ${verdict}, max error ${format(r.error)}`,
-    onclick: () => change(isPicked ? { op: "", dtype: "" } : { op: r.op, dtype: r.dtype }),
+    onclick: () => {
+      change(isPicked ? { op: "", dtype: "" } : { op: r.op, dtype: r.dtype });
+      if (!isPicked) showCases();
+    },
   };
   const error = r.error === null ? "" : element("span", {}, format(r.error));
   return element("button", properties, element("small", {}, r.dtype), element("span", {}, verdict), " ", error);
@@ -89,7 +122,7 @@ function listMore() {
   const list = byId("cases");
   const start = list.childElementCount;
   shown.slice(start, start + PAGE).forEach((r, i) => {
-    const numbers = element("span", { className: "numbers" }, `error ${format(r.error)}, tolerance ${format(r.tolerance)}`);
+    const numbers = element("span", { className: "numbers" }, numbersOf(r));
     const badge = element("span", { className: `badge ${r.status}` }, r.status);
     const item = element("details", {}, element("summary", {}, badge, element("span", { className: "name" }, r.id), numbers));
     const fill = () => item.childElementCount === 1 && item.append(...explanation(r));
@@ -128,7 +161,24 @@ function copyable(command) {
 
 function goToCases() {
   byId("cases").querySelector("summary")?.focus({ preventScroll: true });
+  showCases();
+}
+
+function showCases() {
+  measureFilters();
   byId("listing").scrollIntoView();
+}
+
+// The bar of filters covers the top of the window, in as many lines as it needs.
+function measureFilters() {
+  const isSticky = getComputedStyle(byId("filters")).position === "sticky";
+  document.documentElement.style.setProperty("--filters", `${isSticky ? byId("filters").offsetHeight : 0}px`);
+}
+
+// An address that picks cases leads to them, also when it is opened or pasted.
+function arrive() {
+  refresh();
+  if (["id", "fault", "op"].some((name) => state().get(name))) showCases();
 }
 
 for (const name of SELECTS) {
@@ -172,6 +222,8 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   byId("search").focus();
 });
-addEventListener("popstate", refresh);
-addEventListener("pageshow", refresh);
+history.scrollRestoration = "manual";
+new ResizeObserver(measureFilters).observe(byId("filters"));
+addEventListener("popstate", arrive);
+addEventListener("pageshow", arrive);
 refresh();

@@ -33,6 +33,10 @@ function drawPlot(cases) {
   dots = cases
     .filter((r) => r.error !== null && r.tolerance !== null && DOTS[r.status])
     .map((r) => ({ r, x: x(numeric(r.tolerance)), y: y(numeric(r.error)) }));
+  const entry = (status) => element("span", {}, element("i", { style: `background: ${DOTS[status]}` }), status);
+  const present = Object.keys(DOTS).filter((status) => dots.some((dot) => dot.r.status === status));
+  const lacking = cases.length - dots.length;
+  byId("legend").replaceChildren(...present.map(entry), lacking ? `${lacking} with no dot` : "");
   // Backwards, so that failures are drawn on top.
   for (const dot of [...dots].reverse()) {
     pen.fillStyle = DOTS[dot.r.status];
