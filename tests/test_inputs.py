@@ -107,6 +107,22 @@ def test_an_npz_file_as_numpy_saves_things(tmp_path):
     assert (rest[4].shape, rest[4].wrt) == ((), True)
 
 
+@pytest.mark.parametrize("kind", ["float8_e4m3fn", "float8_e5m2"])
+def test_float8_is_read_where_the_file_names_its_format(tmp_path, kind):
+    torch = torch_that_loads()
+    from safetensors.torch import save_file
+
+    tensors = {"x": torch.tensor(X), "gain": torch.tensor([0.5, 2, -3]).to(getattr(torch, kind))}
+    torch.save(tensors, tmp_path / "in.pt"), save_file(tensors, tmp_path / "in.safetensors")
+    (tmp_path / "ours.npz").write_bytes(inputs.npz(inputs.read(tmp_path / "in.pt", norm).args, [], {})[0])
+    for path in tmp_path.iterdir():
+        assert described(path)[1] == ("gain", kind, True, [0.5, 2, -3])
+        assert [tensor.dtype for tensor in inputs.read(path, norm).cast("float16").args] == ["float16", kind]
+    np.savez(tmp_path / "in.npz", x=X, gain=GAIN.astype(kind))
+    with pytest.raises(UsageError, match="looks like float8"):
+        inputs.read(tmp_path / "in.npz", norm)
+
+
 def test_a_state_dict_is_one_argument(tmp_path):
     def model(params, eps=1e-6):
         raise NotImplementedError

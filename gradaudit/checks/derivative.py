@@ -6,19 +6,20 @@ from functools import cache, partial
 
 import numpy as np
 
-from gradaudit.checks import modes, other_versions, progress, scope
+from gradaudit.checks import modes, other_versions, progress
 from gradaudit.checks.judgement import Because, Judgement
 from gradaudit.checks.oracles import Oracle, Oracles, distance
+from gradaudit.checks.stating import BackwardRaised, Stating
 from gradaudit.checks.subject import replays
-from gradaudit.checks.subject.program import Misplaced, Program, or_nan
+from gradaudit.checks.subject.program import Program, or_nan
 from gradaudit.checks.subject.reference import Reference, bind_reference, bind_rule
+from gradaudit.checks.unrounded.judgements import without_casts, without_quantisers
+from gradaudit.checks.unrounded.versions import QUANTISERS, Versions
 from gradaudit.judge import accuracy
 from gradaudit.judge import judging as judge
 from gradaudit.judge.evidence import Pooled
-from gradaudit.judge.function import Function, Product
-from gradaudit.judge.problem import Origin, Problem
+from gradaudit.judge.problem import Problem
 from gradaudit.judge.streams import Streams
-from gradaudit.judge.tolerance import largest
 from gradaudit.model.arguments import Tensor
 from gradaudit.model.causes import Cause
 from gradaudit.support.errors import UsageError, survivable
@@ -30,10 +31,6 @@ _SYMMETRIC_ONLY = Because(
     "an input is exactly symmetric, and the gradient is right for symmetric changes only; "
     "if the op expects such a matrix, draw it with symmetric=True",
 )
-
-
-class BackwardRaised(Exception):
-    """The derivative raised after a good forward pass. The cause is the framework's own exception."""
 
 
 def judge_derivative(subject: Program, mode: str, bound: float | None) -> Judgement:
@@ -50,11 +47,6 @@ def symmetric_input(subject: Program, mode: str, bound: float | None) -> bool:
         return False
     call = subject.call.with_tensors(lambda t: replace(t, symmetric=True) if _looks_symmetric(t) else t)
     return _judge(Program.of(call, subject.execution), mode, bound).passed
-
-
-def other_function(oracle: Oracle, oracles: Oracles) -> float:
-    """How far the oracle's value is from the subject's. If not 0, it can acquit, but convict only of a gross error."""
-    return oracle.disagreement or oracles.compiled_distance(oracle) or oracles.chance_distance(oracle)
 
 
 def _looks_symmetric(tensor: Tensor) -> bool:
@@ -79,41 +71,12 @@ def _judge(function: Program, name: str, bound: float | None) -> Judgement:
         )
     reference = bind_reference(call, subject) if call.has_reference and not mode.steps else None
     oracles = Oracles(subject, lambda *how: mode.applied_to(Program.of(call, *how)), reference)
-    find_witness = cache(lambda: oracles.witness(mode.reverse))
-    product, value = _product(subject, mode.reverse), or_nan(replays.values(subject), subject.y.size)
-
-    def problem_for(oracle: Oracle) -> Problem:
-        progress.doing(f"judging the {name} derivative")
-        return Problem(
-            subject.x,
-            subject.inputs.blocks,
-            mode.reverse,
-            Function.of(lambda x: subject.y if x is subject.x else value(x), product, subject.limits.eps),
-            subject.limits.tiny,
-            subject.limits.huge,
-            round_point=subject.inputs.round,
-            round_vector=partial((subject.outputs if mode.reverse else subject.inputs).round, compact=True),
-            oracle=oracle.differences,
-            find_witness=find_witness,
-            streams=streams,
-            origin=Origin(mode.order, function.x.size, float(largest(function.y))),
-            bound=bound,
-            rtol=call.options.rtol,
-            atol=call.options.atol,
-            entry_rtol=call.options.entry_rtol,
-            upstream=scope.upstream(subject) if name == "reverse" else None,
-            method=call.options.method,
-            thorough=call.thorough,
-            shapes=tuple((*slot.shape, 2) if slot.is_complex else slot.shape for slot in subject.inputs.slots),
-            allowed=call.options.allow,
-        )
-
+    stating = Stating(function, subject, name, mode, bound, streams)
     if call.rule is not None and not mode.steps:
-        problem = problem_for(next(iter(oracles)))
+        problem = stating.problem(subject, oracles, next(iter(oracles)))
         judgement = Judgement(subject, problem, judge.by_rule(problem, bind_rule(call, subject)), "rule")
     else:
-        judgement = replace(_by_differences(subject, oracles, problem_for), refused=oracles.refused)
-        judgement = _by_reference_gradient(judgement, reference) if reference and reference.program else judgement
+        judgement = _by_best_oracle(stating, oracles, reference)
     if reference and not judgement.outcome.failed:
         progress.doing("comparing with the reference")
         judgement = replace(judgement, mismatch=other_versions.mismatch(judgement, oracles.most_precise(), reference))
@@ -125,21 +88,23 @@ def _judge(function: Program, name: str, bound: float | None) -> Judgement:
     return judgement
 
 
-def _product(subject: Program, reverse: bool) -> Product:
-    anywhere = replays.products(subject, reverse)
-    elsewhere = or_nan(anywhere, subject.x.size if reverse else subject.outputs.size)
+def _by_best_oracle(stating: Stating, oracles: Oracles, reference: Reference | None) -> Judgement:
+    @cache
+    def as_it_is() -> Judgement:
+        found = _by_differences(stating.subject, oracles, partial(stating.problem, stating.subject, oracles))
+        found = replace(found, refused=oracles.refused)
+        return _by_reference_gradient(found, reference) if reference and reference.program else found
 
-    def product(x: np.ndarray, vector: np.ndarray) -> np.ndarray:
-        if x is not subject.x:
-            return elsewhere(x, vector)
-        try:
-            return anywhere(x, vector)
-        except Misplaced:
-            raise
-        except survivable() as error:
-            raise BackwardRaised from error
-
-    return product
+    versions = Versions(stating.function, stating.mode)
+    # A reference's own gradient may follow another rule through a quantiser.
+    is_declared = bool(reference and reference.program) and as_it_is().passed
+    if not is_declared and (judgement := without_quantisers(stating, versions)):
+        return judgement
+    judgement = without_casts(stating, versions, oracles) or as_it_is()
+    if judgement.passed or versions.found.seen & QUANTISERS:
+        return judgement
+    versions.look_backward()
+    return without_quantisers(stating, versions) or judgement
 
 
 def _by_differences(subject: Program, oracles: Oracles, problem_for: Callable[[Oracle], Problem]) -> Judgement:
@@ -150,7 +115,7 @@ def _by_differences(subject: Program, oracles: Oracles, problem_for: Callable[[O
             oracles.refuse(oracle.name, "it draws other random numbers")
             continue
         judgement = Judgement(subject, *judge.by_differences(problem_for(oracle)), oracle.name)
-        if not (gap := 0 if judgement.passed else other_function(oracle, oracles)):
+        if not (gap := 0 if judgement.passed else oracles.other_function(oracle)):
             break
         distant.append((judgement, gap))
     if distant and (gap or not judgement.outcome.failed):

@@ -97,6 +97,8 @@ def picture(judgement: Judgement, failure: Spot, ruling: Ruling | None = None, t
 
 
 def _pooled_pattern(judgement: Judgement, found: Pooled, subject: str) -> tuple[str, str]:
+    if found.kind == "rounding":
+        return "precision", f"without rounding, {subject} is right: look for a cast that overflows or underflows"
     naming = judgement.subject.call.offer("reference", "; with {}, single entries can be named")
     if found.part:
         return "sums", f"{subject} is wrong in {found.part}{naming}"

@@ -124,7 +124,7 @@ def _accepted(notice: Notice) -> Notice:
 
 
 def _try_float32(call: Call, mode: str, execution: str, diagnosis: Diagnosis) -> None:
-    widened = call.with_tensors(lambda tensor: replace(tensor, dtype=tensor.dtype_at("float32")))
+    widened = call.with_tensors(lambda tensor: tensor.at("float32"))
     widened = replace(widened, dtype=dtypes.like("float32", call.dtype))
     if examine(widened, mode, execution, None, explain=False).result.verdict == "pass":
         for patterns in (diagnosis.patterns, *(fault.patterns for fault in diagnosis.faults)):

@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from gradaudit.checks.modes import Mode
 from gradaudit.checks.oracles import Oracle, Oracles
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Program
+from gradaudit.checks.unrounded import casts
+from gradaudit.checks.unrounded.versions import Versions
 from gradaudit.checks.verdict import repeats
 from gradaudit.judge import tolerance
 from gradaudit.judge.differences import Differences, Direction
+from gradaudit.judge.inside import narrow_inside
 from gradaudit.judge.methods import columns
 from gradaudit.judge.problem import one_hot
 from gradaudit.model import dtypes
@@ -56,13 +60,25 @@ def _both(call: Call, delta: float | None) -> tuple[Matrices, Matrices]:
     # Weights that the function reaches are not among the arguments that the caller listed.
     listed = [block for block, tensor in enumerate(call.inputs) if call.tensors.index(tensor) < call.argument_count]
     with np.errstate(all="ignore"):
-        oracle = next(oracle for oracle in oracles if not oracle.disagreement)
+        oracle = _best(subject, oracles)
         theoretical = _theoretical(subject)
         numerical = [_numerical(oracle, block, delta) for block in listed]
     for block, matrix in zip(listed, numerical, strict=True):
         if call.backend.can.is_variable(call.inputs[block].origin) and matrix.size and not matrix.any():
             raise UsageError(f"{call.inputs[block].name} is a variable, and f ignores the argument passed in its place")
     return tuple(theoretical[block] for block in listed), tuple(numerical)
+
+
+def _best(subject: Program, oracles: Oracles) -> Oracle:
+    """With no more precision claimed for it than it has."""
+    oracle = next(oracle for oracle in oracles if not oracle.disagreement)
+    if not (eps := narrow_inside(oracle.differences)):
+        return oracle
+    if found := casts.widened(Versions(subject, Mode(True, ())), subject):
+        wide = Oracles.only(subject.rounding_to(found[1]), found[0]).of_program("widened", found[0])
+        if not (wide.disagreement or narrow_inside(wide.differences)):
+            return wide
+    return oracle._replace(differences=replace(oracle.differences, eps=eps))
 
 
 def _traced(program: Program, body: Callable[[Any], list[Any]], shape: tuple[int, ...], dtype: str) -> Any:
@@ -72,6 +88,7 @@ def _traced(program: Program, body: Callable[[Any], list[Any]], shape: tuple[int
         not each_unit
         or np.prod(shape) < _WORTH_TRACING
         or program.call.pinned
+        or program.removal
         or any(slot.is_complex for slot in slots)
     ):
         return None

@@ -34,7 +34,12 @@ def lost_digits(judgement: Judgement, report: InputReport) -> str | None:
 
 
 def notices(judgement: Judgement) -> Iterator[Notice]:
-    """What would have ended a pass, had it not been allowed."""
+    """What would have ended a pass, had it not been allowed; and how far quantisers take a gradient."""
+    if judgement.passed and (distances := list(_distances(judgement))):
+        formats = " and ".join(judgement.quantisers).replace("integer", "integers") or "float8"
+        distance, name = max(distances)
+        said = f"the gradient was judged against the function without its rounding to {formats}"
+        yield Notice("quantised", f"{said}, and that of {name} is {distance:.1%} from it")
     for report in judgement.outcome.reports:
         name = judgement.subject.inputs.slots[report.block].name
         if Cause.LOST_DIGITS in judgement.problem.allowed and (text := lost_digits(judgement, report)):
@@ -43,6 +48,12 @@ def notices(judgement: Judgement) -> Iterator[Notice]:
             yield Notice(Cause.NAN_AT_KINK.value, f"the gradient of {name} is NaN or infinite at a kink")
         if report.accepted:
             yield Notice(Cause.SLOPE_AT_KINK.value, f"at a kink, the gradient of {name} fits neither side")
+
+
+def _distances(judgement: Judgement) -> Iterator[tuple[float, str]]:
+    for report in judgement.outcome.reports:
+        name = judgement.subject.inputs.slots[report.block].name
+        yield from ((found.error, name) for found in report.pooled if found.kind == "rounding")
 
 
 def _gradient(judgement: Judgement, report: InputReport) -> Gradient:

@@ -29,6 +29,7 @@ class Judgement:
     mismatch: str | None = None  # how the function differs from its reference, or from itself under autodiff
     baseline: dict[int, BaselineErrors] = field(default_factory=dict)  # for each input, if there is a baseline
     refused: dict[str, str] = field(default_factory=dict)  # each better oracle or witness, and why not
+    quantisers: tuple[str, ...] = ()  # the formats that the oracle `unrounded` does not round to
 
     @property
     def passed(self) -> bool:

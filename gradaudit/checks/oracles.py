@@ -47,6 +47,17 @@ class Oracles:
         self._own = dtypes.real(subject.call.dtype)
         self._magnitudes = np.concatenate([magnitudes(subject.x[block]) for block in subject.inputs.blocks])
 
+    @classmethod
+    def only(cls, subject: Program, best: Program | None) -> "Oracles":
+        """With one version of the subject in every higher precision, or none."""
+
+        def build(execution: str, precision: str | None) -> Program:
+            if best is None or execution != "eager":
+                raise NotImplementedError("there is no such version")
+            return best
+
+        return cls(subject, build, None)
+
     def __iter__(self) -> Iterator[Oracle]:
         """From best to worst. The last is the subject itself, which cannot disagree."""
         subject = self._subject
@@ -59,12 +70,16 @@ class Oracles:
             if dtypes.limits(precision).eps < subject.limits.eps:
                 yield from self._if_it_runs(execution, precision)
         if subject.execution != "eager" or self._own != "float64":
-            yield self._from_program(self._own, subject)
+            yield self.of_program(self._own, subject)
 
     def refuse(self, name: str, why: str) -> None:
         self.refused.setdefault(name, why)
 
-    def compiled_distance(self, oracle: Oracle) -> float:
+    def other_function(self, oracle: Oracle) -> float:
+        """How far the oracle's value is from the subject's. If not 0, it can convict only of a gross error."""
+        return oracle.disagreement or self._compiled_distance(oracle) or self._chance_distance(oracle)
+
+    def _compiled_distance(self, oracle: Oracle) -> float:
         """Whether compiling changes the function, as a compiler's own random stream does, seen in high precision."""
         eager, execution = oracle.program, self._subject.execution
         if eager is None or eager.execution == execution:
@@ -75,7 +90,7 @@ class Oracles:
         eps = max(eager.limits.eps, dtypes.limits("float32").eps)
         return disagreement(compiled.y, Truth(oracle.differences.function, eager.x, eager.y, eps), False)
 
-    def chance_distance(self, oracle: Oracle) -> float:
+    def _chance_distance(self, oracle: Oracle) -> float:
         """A value that is only just near enough may be so by luck, as when an op seeds its own choice in each dtype."""
         subject, differences = self._subject, oracle.differences
         if largest(subject.y - differences.y) <= SHAKE * subject.limits.eps * largest(differences.y):
@@ -112,7 +127,7 @@ class Oracles:
         if isinstance(program := self._program(execution, precision), str):
             self.refuse(precision if execution == "eager" else f"{precision} {execution}", program)
         else:
-            yield self._from_program(precision, program)
+            yield self.of_program(precision, program)
 
     def _if_it_fits(self, reference: Reference | None) -> Iterator[Oracle]:
         if reference is None:
@@ -148,7 +163,8 @@ class Oracles:
         """The function in another execution and precision, or why it cannot be had."""
         subject = self._subject
         widest = all(dtypes.real(slot.dtype) == precision for slot in subject.inputs.slots)
-        if (execution, precision) == (subject.execution, self._own) and widest:
+        is_exact = precision != "float64" or subject.limits.eps == dtypes.limits(precision).eps
+        if (execution, precision) == (subject.execution, self._own) and widest and is_exact:
             return subject
         if (execution, precision) not in self._programs:
             try:
@@ -159,7 +175,7 @@ class Oracles:
                 self._programs[execution, precision] = f"it raised {describe(error)}"
         return self._programs[execution, precision]
 
-    def _from_program(self, name: str, program: Program) -> Oracle:
+    def of_program(self, name: str, program: Program) -> Oracle:
         return self._oracle(name, self._cheapest(program).value, program.limits.eps, program)
 
     def _oracle(self, name: str, value: Callable[..., np.ndarray], eps: float, program: Program | None) -> Oracle:

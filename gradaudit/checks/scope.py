@@ -8,7 +8,7 @@ import numpy as np
 
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Program
-from gradaudit.model import dtypes
+from gradaudit.model import dtypes, names
 from gradaudit.model.arguments import Tensor
 from gradaudit.model.options import Selector
 from gradaudit.model.result import Notice
@@ -23,8 +23,16 @@ def narrowed(call: Call) -> tuple[Call, list[Notice]]:
     elif call.constant_outputs and call.rule is None:
         call = replace(call, left_out=frozenset(call.constant_outputs))
         notices += [f"the op declares {name} not differentiable, so it was left out" for name in call.constant_outputs]
-    constants = [tensor for tensor in call.inputs if tensor.optional and not _has_gradient(call, tensor)]
+    # A float8 tensor is seldom trained, though JAX would give it a gradient.
+    stored = [tensor for tensor in call.inputs if tensor.optional and dtypes.is_float8(tensor.dtype)]
+    stored = stored if len(stored) < len(call.inputs) else []
+    notices += [f"{t.name} is {t.dtype} and its gradient was not asked for, so it was left out" for t in stored]
+    if lacking := [t for t in call.inputs if t not in stored and not call.backend.differentiates(t.dtype)]:
+        notices += [f"{call.backend.name} has no gradient for {t.dtype}, so {t.name} was left out" for t in lacking]
+        stored += lacking
+    constants = [t for t in call.inputs if t.optional and t not in stored and not _has_gradient(call, t)]
     notices += [f"{t.name} does not require a gradient and the op gives it none, so it was left out" for t in constants]
+    constants += stored
     if constants:
         call = call.with_tensors(lambda t: replace(t, wrt=False) if t in constants else t)
     return call, [Notice("constant", message) for message in notices]
@@ -33,7 +41,7 @@ def narrowed(call: Call) -> tuple[Call, list[Notice]]:
 def finer_outputs(subject: Program) -> Iterator[Call]:
     """The call without its narrower outputs, if those are all that keeps the others from a tighter tolerance."""
     call = subject.call
-    eps = {name: dtypes.limits(kind).eps for name, kind in subject.returned.items() if dtypes.is_inexact(kind)}
+    eps = {name: dtypes.limits(kind).eps for name, kind in subject.returned.items() if kind in names.DTYPES}
     inputs = max(dtypes.limits(kind).eps for kind in [call.dtype, *(slot.dtype for slot in subject.inputs.slots)])
     for level in sorted({max(each, inputs) for each in eps.values()})[:-1] if call.rule is None else ():
         yield replace(call, left_out=call.left_out | {name for name in eps if eps[name] > level})
@@ -42,9 +50,9 @@ def finer_outputs(subject: Program) -> Iterator[Call]:
 def unaudited(subject: Program) -> str | None:
     """What the function differentiates and the check could not."""
     for name, kind in subject.returned.items():
-        if ("float" in kind or "complex" in kind) and not dtypes.is_inexact(kind):
+        if ("float" in kind or "complex" in kind) and not subject.backend.differentiates(kind):
             others = subject.call.offer("outputs", "; name the other outputs with {}")
-            return f"{name} is {kind}, which has too few digits to judge{others}"
+            return f"{name} is {kind}, whose gradient cannot be judged in {subject.backend.name}{others}"
     if free_weights := subject.call.watched.free_weights:
         shapes = ", ".join(str(list(weight.shape)) for weight in free_weights)
         return (
@@ -95,12 +103,12 @@ def _not_chosen(call: Call) -> frozenset[str]:
         return frozenset()  # the check's own first call says what is wrong
     finally:
         call.state.release()
-    names = [f"y{path}" for path, leaf in backend.flatten(returned)[0] if leaf is not None]
-    chosen = {name for selector in call.options.outputs for name in _selected(selector, names, returned)}
-    return frozenset(names) - chosen
+    found = [f"y{path}" for path, leaf in backend.flatten(returned)[0] if leaf is not None]
+    chosen = {name for selector in call.options.outputs for name in _selected(selector, found, returned)}
+    return frozenset(found) - chosen
 
 
-def _selected(selector: Selector, names: list[str], returned: Any) -> list[str]:
+def _selected(selector: Selector, outputs: list[str], returned: Any) -> list[str]:
     keys = list(returned) if isinstance(returned, Mapping) else list(getattr(returned, "_fields", ()))
     keys = keys or list(getattr(returned, "__dataclass_fields__", ()))
     count = len(returned) if isinstance(returned, tuple | list) else len(keys)
@@ -118,7 +126,7 @@ def _selected(selector: Selector, names: list[str], returned: Any) -> list[str]:
         stems += [] if isinstance(returned, Mapping) else [f"y[{selector % count}]"]
     else:
         stems = [f"y[{selector % count}]" if count else "y"]
-    found = [name for name in names if any(name == s or name.startswith((f"{s}[", f"{s}.")) for s in stems)]
+    found = [name for name in outputs if any(name == s or name.startswith((f"{s}[", f"{s}.")) for s in stems)]
     if not found:
-        raise unknown("output", str(selector), [*spelt, *names])
+        raise unknown("output", str(selector), [*spelt, *outputs])
     return found

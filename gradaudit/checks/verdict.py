@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 
 from gradaudit.checks import modes, progress, scope
-from gradaudit.checks.derivative import BackwardRaised, judge_derivative
+from gradaudit.checks.derivative import judge_derivative
 from gradaudit.checks.judgement import Checked
+from gradaudit.checks.stating import BackwardRaised
 from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.program import Malformed, Misplaced, Program, or_nan
 from gradaudit.checks.value import judge_values

@@ -14,6 +14,7 @@ from gradaudit.judge.evidence import Pooled, Spot
 from gradaudit.judge.ladder import MARGIN
 from gradaudit.judge.status import Status
 from gradaudit.judge.streams import signed
+from gradaudit.model import dtypes
 from gradaudit.model.causes import Cause
 from gradaudit.model.result import Entry, Result
 
@@ -67,7 +68,10 @@ def to_result(judgement: Judgement) -> Result:
         slot, size = judgement.subject.inputs.slots[outcome.failed.block], abs(fault.theoretical - fault.numerical)
         index = None if fault.entry is None else slot.locate(fault.entry)[0]
         result.worst = Entry(slot.name, index, float(fault.theoretical), float(fault.numerical))
-        result.max_error, result.tolerance = float(size), float(size * fault.allowed / fault.error)
+        result.max_error, result.tolerance = (
+            float(size),
+            float(size * fault.allowed / fault.error if size < math.inf else fault.allowed * fault.numerical),
+        )
     elif spot := outcome.worst():
         result.worst = entry_at(judgement, spot)
         spot = max([spot, *(each.failure for each in outcome.reports if each.failure)], key=lambda each: each.error)
@@ -111,7 +115,10 @@ def _doubt(judgement: Judgement, doubted: Doubt) -> str:
     if doubted.cause == Cause.LOST_DIGITS:
         report = next(each for each in judgement.outcome.reports if each.block == doubted.block)
         return f"{gradients.lost_digits(judgement, report)}{call.offer('lost-digits', ', or accept it with {}')}"
-    name, oracle = subject.inputs.slots[doubted.block].name, judgement.problem.inside or judgement.oracle
+    name, oracle = (
+        subject.inputs.slots[doubted.block].name,
+        (judgement.problem.oracle.is_narrow and judgement.problem.inside) or judgement.oracle,
+    )
     declare = call.offer("gradient", "; declare it with {}", "; a definition in Python can declare its rule")
     refer = call.offer("reference", "give it a version in a higher precision with {}, or ")
     text = _DOUBTS[doubted.cause].format(name=name, dtype=call.dtype, oracle=oracle, declare=declare, refer=refer)
@@ -125,8 +132,10 @@ def _limits_of_a_pass(judgement: Judgement) -> Iterator[str]:
         yield f"{lost:,} of {judgement.problem.outputs:,} outputs are NaN or infinite"
     if autocast := judgement.subject.call.watched.autocast:
         yield f"the function runs under autocast, and was judged to the precision of {autocast}"
-    elif judgement.problem.inside:
-        yield f"the function computes in {judgement.problem.inside} inside, and was judged to that precision"
+    elif inside := judgement.problem.inside:
+        is_coarser = dtypes.limits(inside).eps > dtypes.limits(judgement.subject.call.dtype).eps
+        costs = is_coarser or judgement.problem.oracle.is_narrow
+        yield f"the function computes in {inside} inside" + ", and was judged to that precision" * costs
 
 
 def entry_at(judgement: Judgement, spot: Spot) -> Entry:
@@ -181,6 +190,7 @@ def _failure(judgement: Judgement, spot: Spot) -> str:
         return f"{entry.location}: theoretical {theoretical} at a kink, where the slope is between {low:g} and {high:g}"
     truth = {"rule": "the rule gives", "reference gradient": "the reference gives"}.get(judgement.oracle, "numerical")
     text = f"{entry.location}: theoretical {theoretical}, {truth} {numerical}"
+    text += ", both with the rounding taken out" * (judgement.oracle == "unrounded")
     return f"{text}; {name} gives no gradient" if (name := detached_output(judgement)) else text
 
 
@@ -209,7 +219,9 @@ def _pooled(found: Pooled, name: str) -> str:
     if found.kind == "ties":
         sums = f"add up to {found.theoretical:.4g}, and the slope is {found.numerical:.4g} when they move together"
         return f"{name}: the gradients of {found.part} {sums}"
-    if found.kind == "bias":
+    if found.kind == "rounding":
+        text = f"is {found.error:.0%} from the one without rounding" if found.error < math.inf else "is not finite"
+    elif found.kind == "bias":
         text = f"is {found.error:.2%} too {'large' if found.slope > 1 else 'small'} on average"
     else:
         text = f"is off by {found.error:.1%} in sums over {found.part or 'its entries'}"
@@ -230,6 +242,6 @@ def _ignored_variable(judgement: Judgement) -> str | None:
     for block, tensor in enumerate(call.inputs):
         rulings = judgement.outcome.rulings(block)
         is_variable = tensor.values.size and call.backend.can.is_variable(tensor.origin)
-        if is_variable and not any(np.any(r.evidence.scale > 0) for r in rulings):
+        if is_variable and rulings and not any(np.any(r.evidence.scale > 0) for r in rulings):
             return tensor.name
     return None

@@ -34,6 +34,8 @@ def relative_error(problem: Problem, report: InputReport) -> float | None:
     fullest = _fullest(report)
     if isinstance(report.fault, Pooled) and not report.fault.part:
         return report.fault.error
+    if rounded := [found.error for found in report.pooled if found.kind == "rounding"]:
+        return rounded[0]
     sums = [found.error for found in report.pooled if found.kind == "sums"]
     if sums and (fullest is None or fullest.coverage < 1 or problem.oracle.is_half):
         return sums[0]
@@ -47,7 +49,7 @@ def of_ruling(ruling: Ruling) -> float | None:
 
 def resolution(report: InputReport) -> float | None:
     """The smallest relative error in the whole gradient that some comparison would not have allowed."""
-    limits = [found.allowed for found in report.pooled]
+    limits = [found.allowed for found in report.pooled if found.kind != "rounding"]
     for ruling in report.rulings:
         for judged, want, allowed in pieces(ruling.known, ruling.numerical, ruling.tolerance):
             limits.append(float(np.where(judged & (want != 0), allowed / abs(want), np.inf).min(initial=np.inf)))

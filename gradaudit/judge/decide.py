@@ -78,7 +78,7 @@ def decide(problem: Problem, reports: Iterable[InputReport]) -> Outcome:
         if report.fault and not problem.thorough:
             break
     counts = sum((report.counts for report in taken), Counter[Status]())
-    counts += Counter({Status.NOT_REACHED: _entries(problem) - counts.total()})
+    counts += Counter({Status.NOT_REACHED: sum(map(problem.entries, problem.filled_blocks)) - counts.total()})
     method: Method = "jacobian" if problem.uses_jacobians else "probe"
     return Outcome(method, tuple(taken), counts, tuple(_doubts(problem, taken)))
 
@@ -89,12 +89,6 @@ def doubt_about_values(rulings: list[Ruling]) -> Cause | None:
         return Cause.NOTHING_JUDGED
     is_nonzero = any((ruling.status == Status.FAINT).any() for ruling in rulings)
     return Cause.TOO_LOOSE if is_nonzero and not any(map(_rejects_zero, rulings)) else None
-
-
-def _entries(problem: Problem) -> int:
-    if problem.uses_jacobians:
-        return problem.outputs * problem.x.size
-    return problem.x.size if problem.reverse else problem.outputs * len(problem.filled_blocks)
 
 
 def _doubts(problem: Problem, reports: list[InputReport]) -> Iterator[Doubt]:

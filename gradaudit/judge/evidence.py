@@ -170,7 +170,7 @@ class Spot(NamedTuple):
 class Pooled(NamedTuple):
     """A comparison of many entries at once. Errors are relative to the true gradient."""
 
-    kind: Literal["bias", "sums", "ties"]
+    kind: Literal["bias", "sums", "ties", "rounding"]
     error: float
     allowed: float
     slope: float  # the factor on the true gradient that comes closest to the one under test

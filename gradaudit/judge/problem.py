@@ -101,6 +101,11 @@ class Problem:
         """The inputs that are not empty."""
         return [block for block, where in enumerate(self.blocks) if where.stop > where.start]
 
+    def entries(self, block: int) -> int:
+        """How many an input has: in the Jacobian, or in a product."""
+        size = self.blocks[block].stop - self.blocks[block].start
+        return size * self.outputs if self.uses_jacobians else size if self.reverse else self.outputs
+
     def witness(self) -> Function:
         """The most precise autodiff, which may be the one under test."""
         return self.find_witness() or self.subject

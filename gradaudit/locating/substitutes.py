@@ -79,7 +79,7 @@ class StandIns:
 
     def constant(self, value: Value, precision: str | None) -> Any:
         own = value.held.dtype.name
-        dtype = dtypes.like(precision, own) if precision else own
+        dtype = dtypes.like(precision, own) if precision and not dtypes.is_float8(own) else own
         if (value, dtype) not in self._constants:
             self._constants[value, dtype] = self._backend.tensor(value.held.astype(dtypes.numpy_dtype(dtype)))
         return self._constants[value, dtype]

@@ -1,7 +1,7 @@
 """The arguments of one call to the function under audit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -38,14 +38,20 @@ class Tensor:
 
     def dtype_at(self, precision: str | None) -> str:
         """Its dtype when the whole call runs in `precision`, or as it is under test."""
-        if precision is None or self.fixed_dtype or not dtypes.is_inexact(self.dtype):
+        is_stored = dtypes.is_float8(self.dtype) and not self.wrt  # and so exact in any precision
+        if precision is None or self.fixed_dtype or is_stored or not dtypes.is_inexact(self.dtype):
             return self.dtype
         return dtypes.like(precision, self.dtype)
 
+    def at(self, precision: str) -> "Tensor":
+        """As it is when the call under test is in `precision`."""
+        dtype = self.dtype if dtypes.is_float8(self.dtype) else self.dtype_at(precision)
+        return self if dtype == self.dtype else replace(self, dtype=dtype, values=dtypes.rounded(self.values, dtype))
+
     @classmethod
     def of(cls, name: str, values: np.ndarray, dtype: str | None, *, wrt: bool = True, **traits: Any) -> "Tensor":
-        """Floats rounded to `dtype` (or left in their own); anything else as it is, and not differentiated."""
+        """Floats but float8 are rounded to `dtype`, if one is given. Anything else is not differentiated."""
         if not dtypes.is_inexact(values.dtype.name):
             return cls(name, values, values.dtype.name, wrt=False, strides=traits.get("strides"))
-        dtype = dtype or values.dtype.name
+        dtype = values.dtype.name if dtype is None or dtypes.is_float8(values.dtype.name) else dtype
         return cls(name, dtypes.rounded(values, dtype), dtype, wrt=wrt, **traits)

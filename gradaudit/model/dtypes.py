@@ -18,7 +18,7 @@ class Limits(NamedTuple):
 def numpy_dtype(name: str) -> np.dtype:
     import ml_dtypes  # late: it can take a second, and a process that only plans and reports never needs it
 
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    return np.dtype(getattr(ml_dtypes, name, name))
 
 
 @cache
@@ -26,13 +26,17 @@ def limits(name: str) -> Limits:
     import ml_dtypes
 
     info = ml_dtypes.finfo(numpy_dtype(name))
-    # Kernels flush subnormals to zero, but float16 ones are normal numbers to the float32 unit that computes them.
-    tiny = info.smallest_subnormal if name == "float16" else info.tiny
+    # Kernels flush subnormals to zero, but narrower ones are normal numbers to the float32 unit that computes them.
+    tiny = info.smallest_subnormal if name == "float16" or is_float8(name) else info.tiny
     return Limits(float(info.eps), float(tiny), float(info.max))
 
 
 def is_inexact(name: str) -> bool:
-    return name in names.DTYPES
+    return name in names.DTYPES or is_float8(name)
+
+
+def is_float8(name: str) -> bool:
+    return name in names.FLOAT8
 
 
 def is_complex(name: str) -> bool:
@@ -52,6 +56,8 @@ def like(precision: str, kind: str) -> str:
 
 
 def coarsest(dtypes: list[str]) -> str:
+    """As the dtype of a case, so not float8."""
+    dtypes = [name for name in dtypes if not is_float8(name)] or ["float32"]
     return max(dtypes, key=lambda name: (limits(name).eps, is_complex(name)))
 
 

@@ -10,6 +10,7 @@ from gradaudit.support.errors import UsageError, unknown
 REAL_DTYPES = ("float16", "bfloat16", "float32", "float64")
 NUMPY_DTYPES = ("float32", "float64")  # of a numpy op that declares none
 DTYPES = (*REAL_DTYPES, "complex64", "complex128")
+FLOAT8 = ("float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz")  # of tensors, and never of a case
 MODES = ("value", "reverse", "forward", "reverse-reverse", "forward-reverse", "forward-forward", "rejects")
 EXECUTIONS = ("eager", "graph", "dynamic", "jit")
 METHODS = ("jacobian", "probe")
@@ -26,7 +27,7 @@ PATTERNS = (
     *("approximate", "sums", "precision", "stop-gradient", "nan-at-kink", "slope-at-kink"),
     *SITUATIONS,
 )
-WARNINGS = ("lost-digits", "nan-at-kink", "slope-at-kink", "constant", "memory", "rough-kernel")
+WARNINGS = ("lost-digits", "nan-at-kink", "slope-at-kink", "constant", "memory", "rough-kernel", "quantised")
 
 HIGHEST_ORDER = 6  # each order multiplies the cost
 _OTHER_DEVICES = ("mps", "metal", "tpu", "xla", "xpu", "hpu", "npu", "mtia", "meta")

@@ -16,6 +16,8 @@ from gradaudit.support.errors import UsageError, unknown
 
 UPSTREAM = "upstream/"  # such arrays are no inputs, and do not count towards the limit
 _LFS_POINTER = b"version https://git-lfs"
+_SAFETENSORS_NAMES = {"BOOL": "bool", "BF16": "bfloat16", "F8_E4M3": "float8_e4m3fn"}
+_SAFETENSORS_KINDS = {"F": "float", "I": "int", "U": "uint", "C": "complex"}
 _WIDEST = 16  # bytes of an element
 
 
@@ -72,7 +74,14 @@ def _declared_size(path: Path, archive: zipfile.ZipFile, name: str) -> int:
     with archive.open(name) as member:
         is_first = np.lib.format.read_magic(member) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
-        shape, _, kind = read_header(member)
+        try:
+            shape, _, kind = read_header(member)
+        except ValueError as error:
+            if "f1'" not in str(error):
+                raise
+            shape, kind = (), np.dtype("V1")
+    if kind == "V1":
+        raise UsageError(f"{path}: {name} looks like float8, whose format .npz does not keep; use .safetensors or .pt")
     require_small(path, size := math.prod(shape))
     if not kind.hasobject and size * kind.itemsize > archive.getinfo(name).file_size:
         raise UsageError(f"{path} is cut short: {name} declares the shape {list(shape)}, and holds less")
@@ -87,13 +96,19 @@ def _from_numpy(array: np.ndarray) -> Stored:
 
 
 def _read_safetensors(path: Path) -> dict[str, Stored]:
-    from safetensors import safe_open  # late, like everything that few runs need
+    from safetensors import deserialize, safe_open  # late, like everything that few runs need
 
-    dtypes.numpy_dtype("bfloat16")  # which teaches numpy the name
     with safe_open(path, "np") as file:
         keys = file.keys()
         require_small(path, sum(math.prod(file.get_slice(key).get_shape()) for key in keys))
-        return {key: Stored(file.get_tensor(key)) for key in keys}
+    # Not by its numpy loader, which knows no float8.
+    found = dict(deserialize(path.read_bytes()))
+    kinds = {key: dtypes.numpy_dtype(_safetensors_name(found[key]["dtype"])) for key in keys}
+    return {key: Stored(np.frombuffer(found[key]["data"], kinds[key]).reshape(found[key]["shape"])) for key in keys}
+
+
+def _safetensors_name(code: str) -> str:
+    return _SAFETENSORS_NAMES.get(code) or _SAFETENSORS_KINDS[code[0]] + code[1:].lower()
 
 
 def _read_pt(path: Path) -> Any:

@@ -3,13 +3,12 @@
 import io
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradaudit.model import dtypes
+from gradaudit.model import dtypes, names
 from gradaudit.model.arguments import Args, Tensor
 from gradaudit.ops import input_files, matching
 from gradaudit.ops.input_files import UPSTREAM, Stored
@@ -32,10 +31,7 @@ class Inputs(NamedTuple):
         """In their own coarsest dtype, each stays as it was."""
 
         def one(leaf: Any) -> Any:
-            if not isinstance(leaf, Tensor) or dtype == self.dtype or not dtypes.is_inexact(leaf.dtype):
-                return leaf
-            kind = dtypes.like(dtype, leaf.dtype)
-            return replace(leaf, dtype=kind, values=dtypes.rounded(leaf.values, kind))
+            return leaf.at(dtype) if isinstance(leaf, Tensor) and dtype != self.dtype else leaf
 
         args, kwargs = _each(one, [self.args.args, self.args.kwargs])
         return Args(*args, **kwargs)
@@ -72,7 +68,7 @@ def npz(args: Args, others: Sequence[Tensor], upstream: Mapping[str, np.ndarray]
 
 
 def _storable(values: np.ndarray, dtype: str) -> np.ndarray:
-    return values.astype("float32" if dtype == "bfloat16" else dtype)  # numpy has no bfloat16
+    return values.astype("float32" if dtype in ("bfloat16", *names.FLOAT8) else dtype)  # numpy's files lack those
 
 
 def _encoded(item: Any) -> Any:

@@ -105,7 +105,8 @@ def _converted(name: str, item: Any, optional: bool = False) -> Any:
             return leaf
         if leaf.values.dtype.kind in "US":
             return leaf.values.astype(str).tolist()
-        return Tensor.of(name + path, leaf.values, None, strides=leaf.strides, optional=optional)
+        is_stored = dtypes.is_float8(leaf.values.dtype.name) and not leaf.wants_gradient
+        return Tensor.of(name + path, leaf.values, None, strides=leaf.strides, optional=optional or is_stored)
 
     named, rebuild = trees.flatten(item)
     return rebuild([one(path, leaf) for path, leaf in named])

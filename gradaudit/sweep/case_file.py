@@ -27,7 +27,7 @@ def npz(case: Case, checked: Checked) -> bytes:
 def _compared(judgement: Judgement) -> Iterator[tuple[str, np.ndarray]]:
     """The keys are a stored format, in which "seed" means a cotangent or a tangent."""
     whole = judgement.outcome.method == "jacobian"
-    for report in judgement.outcome.reports:
+    for report in (each for each in judgement.outcome.reports if each.rulings):
         name, failure = judgement.subject.inputs.slots[report.block].name, report.failure
         if failure and not failure.evidence.is_jacobian:
             yield f"failing_seed/{name}", failure.evidence.vectors[failure.row].astype(float)

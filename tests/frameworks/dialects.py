@@ -16,6 +16,8 @@ class TensorFlow:
         self.sin, self.cos, self.relu = self.tf.sin, self.tf.cos, self.tf.nn.relu
         self.stop, self.take, self.tensor = self.tf.stop_gradient, self.tf.gather, self.tf.constant
         self.conj, self.with_backward = self.tf.math.conj, helpers.with_backward
+        self.cast, self.round, self.clip, self.tanh = self.tf.cast, self.tf.round, self.tf.clip_by_value, self.tf.tanh
+        self.transpose, self.largest = self.tf.transpose, lambda x: self.tf.reduce_max(abs(x))
 
     def dropout(self, x):
         return self.tf.nn.dropout(x, 0.5)
@@ -37,6 +39,11 @@ class Torch:
         self.torch = torch = importlib.import_module("torch")
         self.sin, self.cos, self.relu, self.conj = torch.sin, torch.cos, torch.relu, torch.conj
         self.stop, self.tensor = torch.Tensor.detach, torch.tensor
+        self.round, self.clip, self.tanh = torch.round, torch.clamp, torch.tanh
+        self.transpose, self.largest = torch.t, lambda x: abs(x).max()
+
+    def cast(self, x, dtype):
+        return x.to(getattr(self.torch, dtype) if isinstance(dtype, str) else dtype)
 
     def take(self, x, indices):
         return x[indices]
@@ -74,6 +81,11 @@ class Jax:
         self.jax = jax = importlib.import_module("jax")
         self.sin, self.cos, self.relu = jax.numpy.sin, jax.numpy.cos, jax.nn.relu
         self.stop, self.tensor = jax.lax.stop_gradient, jax.numpy.asarray
+        self.round, self.clip, self.tanh = jax.numpy.round, jax.numpy.clip, jax.numpy.tanh
+        self.transpose, self.largest = jax.numpy.transpose, lambda x: abs(x).max()
+
+    def cast(self, x, dtype):
+        return x.astype(dtype)
 
     def conj(self, x):
         """What a right backward pass does to f': in JAX, nothing."""

@@ -38,7 +38,7 @@ def unwritten(stage: Stage) -> Findings:
 
 def output_changed(stage: Stage) -> Findings:
     change, refusal, slots = stage.can.add_in_place, stage.can.refuses_in_place, stage.subject.outputs.slots
-    if change is None or refusal is None:
+    if change is None or refusal is None or stage.subject.has_float8:  # which has no arithmetic
         return
     function = stage.function()
     for group in groups(range(len(slots))):

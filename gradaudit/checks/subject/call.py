@@ -77,7 +77,7 @@ class Call:
         roots += [Found(tensor.origin) for tensor in tensors if tensor.origin is not None]
         state = backend.can.state(roots, free_weights, warm_up)
         if dtype is None and state.dtype:
-            tensors = [_retyped(tensor, state.dtype) for tensor in tensors]
+            tensors = [tensor.at(state.dtype) for tensor in tensors]
         floats = [tensor.dtype for tensor in tensors if tensor.wrt]
         floats = floats or [backend.array(weight.variable).dtype.name for weight in state.weights]
         as_given, dtype = dtype is None, dtype or state.dtype or dtypes.coarsest(floats or ["float32"])
@@ -96,9 +96,7 @@ class Call:
             tensor = replace(tensor, strides=backend.training.strides(weight.variable))
             # Under mixed precision the weights stay wide and the layer casts them itself.
             stays_wide = as_given or dtype == state.dtype
-            tensors.append(
-                replace(_retyped(tensor, dtype), dtype=tensor.dtype) if stays_wide else _retyped(tensor, dtype)
-            )
+            tensors.append(replace(tensor.at(dtype), dtype=tensor.dtype) if stays_wide else tensor.at(dtype))
         function = (lambda *a, **k: box[0](*a, **k)) if state.weights else target
         function = backend.paired(function, rest.get("options", Options()).backward)
         return cls(backend, function, args, dtype, tensors, count, state, positions, place, **rest)
@@ -206,13 +204,6 @@ class Call:
 
 def _typed(tensor: Tensor, dtype: str) -> np.ndarray:
     return tensor.values.astype(dtypes.numpy_dtype(dtype)) if dtypes.is_inexact(dtype) else tensor.values.copy()
-
-
-def _retyped(tensor: Tensor, precision: str) -> Tensor:
-    dtype = tensor.dtype_at(precision)
-    return (
-        replace(tensor, dtype=dtype, values=dtypes.rounded(tensor.values, dtype)) if dtype != tensor.dtype else tensor
-    )
 
 
 def _find_tensors(backend: Backend, args: Args, dtype: str | None) -> tuple[list[Tensor], list[Found], Any]:

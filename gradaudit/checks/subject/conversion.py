@@ -62,7 +62,8 @@ def arguments(
             return leaf
         values = np.asarray(arrays[id(leaf)])
         kind = dtype if not dtype or promote else dtypes.like(dtype, values.dtype.name)
-        optional = bool(asked) and backend.is_tensor(leaf) and id(leaf) not in asked
+        is_data = bool(asked) and backend.is_tensor(leaf)
+        optional = id(leaf) not in asked and (is_data or dtypes.is_float8(values.dtype.name))
         if id(leaf) in sparse:
             stored = Tensor.of(f"{name}.values", values, kind, optional=optional)
             return replace(stored, as_sparse=sparse[id(leaf)][1])

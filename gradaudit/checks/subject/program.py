@@ -1,5 +1,6 @@
 """A call in one precision and execution, as functions of flat vectors: value, vjp and jvp."""
 
+import copy
 import time
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
@@ -12,6 +13,7 @@ from gradaudit.checks.subject.call import Call
 from gradaudit.checks.subject.layout import Layout, Slot
 from gradaudit.frameworks.interface.capabilities import Native
 from gradaudit.frameworks.interface.context import parse_device
+from gradaudit.frameworks.interface.unrounding import Removal
 from gradaudit.model import dtypes
 from gradaudit.support.arrays import LONG
 from gradaudit.support.errors import survivable
@@ -40,10 +42,11 @@ class Program:
         execution: str,
         under_test: bool,
         nested: bool = False,
+        removal: Removal | None = None,
     ) -> None:
         self.call, self.backend = call, call.backend
         self.native, self.inputs, self.x = native, inputs, x
-        self.execution, self.under_test = execution, under_test
+        self.execution, self.under_test, self.removal = execution, under_test, removal
         self._output_names = output_names  # filled in by the first call
         self._nested = nested  # it holds a forward pass itself
         self._double = any(dtypes.real(slot.dtype) == "float64" for slot in inputs.slots)
@@ -61,9 +64,10 @@ class Program:
         *,
         target: Callable[..., Any] | None = None,
         keep_integers: bool = False,
+        removal: Removal | None = None,
     ) -> "Program":
-        """The call under test or, given a `precision` or another `target`, a version to compare it with."""
-        backend, under_test = call.backend, precision is None and target is None
+        """The call under test or, given a `precision`, a `target` or a `removal`, a version to compare it with."""
+        backend, under_test = call.backend, precision is None and target is None and removal is None
         function = target or call.target
         if execution != "eager":
             function = backend.can.traceable(function, execution)
@@ -77,11 +81,14 @@ class Program:
             for name, leaf in call.results(function, values, precision):
                 if name not in call.left_out:
                     kinds[name] = backend.dtype(leaf)
-                    if keep_integers or dtypes.is_inexact(kinds[name]):
+                    if keep_integers or backend.differentiates(kinds[name]):
                         kept[name] = leaf
             names[:] = kept
             return list(kept.values())
 
+        if removal:
+            layout, wide = call.layout(removal.precision), _widened(call, native, precision, removal)
+            return cls(call, wide, layout, call.point, names, execution, under_test, removal=removal)
         program = cls(call, native, call.layout(precision), call.point, names, execution, under_test)
         program.returned, program._is_handed_copies = kinds, backend.can.has_writes and not call.stepwise
         return program
@@ -109,7 +116,21 @@ class Program:
 
         names = [f"d{slot.name}" for slot in result.slots]
         nested = self._nested or not reverse
-        return Program(self.call, native, inputs, x, names, self.execution, self.under_test, nested)
+        return Program(self.call, native, inputs, x, names, self.execution, self.under_test, nested, self.removal)
+
+    def look(self, cotangent: np.ndarray | None, outputs: Layout) -> None:
+        """Let its removal see the forward pass or, given a cotangent for these outputs, both passes."""
+        assert self.removal
+        wide = Layout([Slot(s.name, s.shape, dtypes.like(self.removal.precision, s.dtype)) for s in outputs.slots])
+        unrounded: Any = self._value if cotangent is None else self._vjp
+        tensors = self._primals(self.x) + ([] if cotangent is None else self.tensors(wide, cotangent))
+        self._run("other", lambda *given: unrounded.look(given) or [], tensors)
+
+    def rounding_to(self, dtype: str) -> "Program":
+        """The same program, now that it is known to pass through that dtype inside."""
+        twin = copy.copy(self)
+        twin.limits = _narrowest([self.limits, dtypes.limits(dtype)])
+        return twin
 
     @cached_property
     def _first(self) -> tuple[Layout, np.ndarray]:
@@ -125,17 +146,27 @@ class Program:
     def y(self) -> np.ndarray:
         return self._first[1]
 
+    @property
+    def has_float8(self) -> bool:
+        return any(dtypes.is_float8(slot.dtype) for slot in self.inputs.slots + self.outputs.slots)
+
     @cached_property
     def limits(self) -> dtypes.Limits:
         """Those of the narrowest dtype that passes through, since every result may have been rounded to it."""
-        kinds = [slot.dtype for slot in self.inputs.slots + self.outputs.slots]
+        return self._limits([slot.dtype for slot in self.inputs.slots + self.outputs.slots])
+
+    @cached_property
+    def limits_without_float8(self) -> dtypes.Limits:
+        return self._limits([s.dtype for s in self.inputs.slots + self.outputs.slots if not dtypes.is_float8(s.dtype)])
+
+    def _limits(self, kinds: list[str]) -> dtypes.Limits:
         kinds += [self.call.dtype] if self.under_test else []
         kinds += [self.call.watched.autocast or ""] if any(dtypes.real(kind) != "float64" for kind in kinds) else []
         every = [dtypes.limits(kind) for kind in kinds if dtypes.is_inexact(kind)] or [dtypes.limits("float64")]
-        eps = max(limits.eps for limits in every)
-        if self.call.tf32 and self.call.device.startswith("gpu") and eps == dtypes.limits("float32").eps:
-            eps = dtypes.limits("float16").eps  # TF32 multiplies with float16's mantissa
-        return dtypes.Limits(eps, max(limits.tiny for limits in every), min(limits.huge for limits in every))
+        found = _narrowest(every)
+        if self.call.tf32 and self.call.device.startswith("gpu") and found.eps == dtypes.limits("float32").eps:
+            return found._replace(eps=dtypes.limits("float16").eps)  # TF32 multiplies with float16's mantissa
+        return found
 
     def value(self, x: np.ndarray) -> np.ndarray:
         arrays = self._run("forward", self._value, self._primals(x))
@@ -147,7 +178,7 @@ class Program:
         """The vjp of a cotangent, or the jvp of a tangent."""
         source, result = (self.outputs, self.inputs) if reverse else (self.inputs, self.outputs)
         given = self.tensors(source, vector)
-        is_fresh = self.call.stepwise or self.call.state.is_reread
+        is_fresh = self.call.stepwise or self.call.state.is_reread or self.removal
         if reverse and x is self.x and self.execution == "eager" and not is_fresh:
             arrays = self._run("backward", lambda *cotangents: self._recorded(cotangents), given)
         else:
@@ -191,6 +222,8 @@ class Program:
         return self._compiled(lambda *both: self.backend.jvp(self.native, both[:count], both[count:], self._nested))
 
     def _compiled(self, function: Native) -> Native:
+        if self.removal and (unrounded := self.backend.can.unrounded):
+            return unrounded(function, self.removal)
         return function if self.execution == "eager" else self.backend.compile(function, self.execution)
 
     def tensors(self, layout: Layout, vector: np.ndarray) -> list[Any]:
@@ -222,6 +255,24 @@ class Program:
             computed = result is not None and dtypes.is_inexact(self.backend.dtype(result)) and 0 not in result.shape
             if computed and self.backend.context.device_of(result) != wanted:
                 raise Misplaced(f"the work ran on {self.backend.context.device_of(result)}, not on {wanted}")
+
+
+def _widened(call: Call, native: Native, precision: str | None, removal: Removal) -> Native:
+    """Between tensors of the removal's precision. The casts that this adds are taken out with the others."""
+    backend, slots = call.backend, call.layout(precision).slots
+    assert backend.can.unrounded
+    cast = backend.can.unrounded.cast
+
+    def wide(*inputs: Any) -> list[Any]:
+        outputs = native(*(cast(x, slot.dtype) for x, slot in zip(inputs, slots, strict=True)))
+        return [cast(y, dtypes.like(removal.precision, backend.dtype(y))) for y in outputs]
+
+    return wide
+
+
+def _narrowest(every: list[dtypes.Limits]) -> dtypes.Limits:
+    eps, tiny, huge = zip(*every, strict=True)
+    return dtypes.Limits(max(eps), max(tiny), min(huge))
 
 
 def _packed(layout: Layout, arrays: list[Any], kind: str) -> np.ndarray:

@@ -112,7 +112,7 @@ def _traced(program: Program, samples: tuple[_Sample, _Sample], layout: Layout, 
 
 
 def _may_recompile(program: Program) -> bool:
-    return program.execution == "eager" and program.backend.can.compilations is not None
+    return program.execution == "eager" and not program.removal and program.backend.can.compilations is not None
 
 
 def _compilations(program: Program) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 from gradaudit.frameworks.interface.capabilities import Capabilities, Native
 from gradaudit.frameworks.interface.context import Context
 from gradaudit.frameworks.interface.training import Pull, Training
+from gradaudit.model import dtypes
 from gradaudit.model.arguments import Tensor
 from gradaudit.support import trees
 from gradaudit.support.errors import UsageError
@@ -45,6 +46,10 @@ class Backend(ABC):
     @abstractmethod
     def compile(self, function: Native, execution: str) -> Native:
         """`function` under an execution other than eager."""
+
+    def differentiates(self, dtype: str) -> bool:
+        """Whether a tensor of this dtype can have a gradient."""
+        return dtypes.is_inexact(dtype)
 
     def paired(self, target: Callable[..., Any], backward: Any) -> Callable[..., Any]:
         """The target with its backward pass, which a framework with autodiff finds by itself."""

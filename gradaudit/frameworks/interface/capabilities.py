@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradaudit.frameworks.interface.stock_call import StockCall
+from gradaudit.frameworks.interface.unrounding import Unrounded
 from gradaudit.support import trees
 from gradaudit.support.reach import Found
 
@@ -79,6 +80,8 @@ class Capabilities:
     traceable: Callable[[Callable[..., Any], str], Callable[..., Any]] = lambda target, execution: target
     # Make a call. `double` says whether any of its tensors is in double precision.
     run: Callable[[Native, list[Any], bool], list[Any]] = lambda function, tensors, double: function(*tensors)
+    # A function without some of its rounding, in a framework that lets one see its casts.
+    unrounded: type[Unrounded] | None = None
     # A function and its arguments as plain numpy, if the framework is building a graph for a session.
     in_session: Callable[[Callable[..., Any], Sequence[Any]], StockCall | None] = lambda function, arguments: None
     # How many compilations this thread has made, in a framework whose eager calls can make them.

@@ -16,6 +16,7 @@ from gradaudit.frameworks.interface.training import Pull, Training
 from gradaudit.frameworks.jax.context import CONTEXT
 from gradaudit.frameworks.jax.state import flatten, state_of
 from gradaudit.frameworks.jax.transfer import put
+from gradaudit.frameworks.jax.widening import JaxUnrounded
 
 _LACKS = any_of(
     r"can't apply forward-mode autodiff",
@@ -65,7 +66,13 @@ class Jax(Backend):
     lacks = _LACKS
     context = CONTEXT
     can = Capabilities(
-        flatten=flatten, dense=_dense, state=state_of, run=_run, primal=_primal, compilations=_compilations
+        flatten=flatten,
+        dense=_dense,
+        state=state_of,
+        run=_run,
+        primal=_primal,
+        compilations=_compilations,
+        unrounded=JaxUnrounded,
     )
     training = Training(checkpoints={"jax.checkpoint": jax.checkpoint})
 

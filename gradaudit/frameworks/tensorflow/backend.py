@@ -15,6 +15,8 @@ from gradaudit.frameworks.tensorflow.context import TensorFlowContext
 from gradaudit.frameworks.tensorflow.private import EagerTensor, eager_context, tape_gradient
 from gradaudit.frameworks.tensorflow.sessions import in_session
 from gradaudit.frameworks.tensorflow.state import TensorFlowState
+from gradaudit.frameworks.tensorflow.widening import TensorFlowUnrounded
+from gradaudit.model import names
 
 # The exception's type alone cannot tell a missing kernel from a broken one.
 _LACKS = any_of(
@@ -103,6 +105,7 @@ class TensorFlow(Backend):
         traceable=_traceable,
         each_unit=_each_unit,
         in_session=in_session,
+        unrounded=TensorFlowUnrounded,
     )
     training = Training(checkpoints={"tf.recompute_grad": tf.recompute_grad}, gather=tf.gather)
 
@@ -120,6 +123,9 @@ class TensorFlow(Backend):
 
     def dtype(self, tensor: Any) -> str:
         return tensor.dtype.name
+
+    def differentiates(self, dtype: str) -> bool:
+        return dtype in names.DTYPES  # a tape stops at float8
 
     def vjp(self, function: Native, primals: Sequence[Any]) -> Pull:
         with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:

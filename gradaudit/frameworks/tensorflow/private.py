@@ -15,7 +15,7 @@ __getattr__ = private_names(
     # Tying a plain variable to the tensor that it was assigned.
     record_operation="tensorflow.python.eager.record:record_operation",
     GRADIENT_REGISTRY="tensorflow.python.framework.ops:_gradient_registry._registry",
-    # Watching a step, and giving a layer other weights.
+    # Watching a step or a call, and giving a layer other weights.
     could_possibly_record="tensorflow.python.eager.record:could_possibly_record",
     op_callbacks="tensorflow.python.framework.op_callbacks",
     EagerTensorBase="tensorflow.python.framework.ops:_EagerTensorBase",

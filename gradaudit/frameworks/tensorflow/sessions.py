@@ -8,8 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from gradaudit.frameworks.interface.stock_call import StockCall
-from gradaudit.frameworks.tensorflow.retyping import Retyped
-from gradaudit.model import dtypes
+from gradaudit.frameworks.interface.unrounding import Removal
+from gradaudit.frameworks.tensorflow.widening import Widened
+from gradaudit.model import dtypes, names
 from gradaudit.model.options import Options
 from gradaudit.support import reach
 from gradaudit.support.errors import UsageError
@@ -43,7 +44,7 @@ class Subgraph:
         pairs = zip(xs, gradients, strict=True)
         dense = [tf.zeros_like(x) if gradient is None else tf.convert_to_tensor(gradient) for x, gradient in pairs]
         self._passes = {"forward": (xs, [y]), "backward": ([*xs, upstream], dense)}
-        self._retyped: dict[tuple[str, str], Retyped] = {}
+        self._widened: dict[tuple[str, str], Widened] = {}
 
     def call(self, arrays: list[np.ndarray], name: str, input_names: list[str]) -> StockCall:
         def forward(*inputs: np.ndarray) -> Any:
@@ -59,9 +60,10 @@ class Subgraph:
         if all(array.dtype == x.dtype.as_numpy_dtype for array, x in zip(arrays, self._xs, strict=False)):
             return self._session.run(outputs, {**self._feeds, **dict(zip(inputs, arrays, strict=True))})
         key = which, dtypes.real(arrays[0].dtype.name)
-        if key not in self._retyped:
-            self._retyped[key] = Retyped(inputs, outputs, key[1], self._constants(inputs, outputs))
-        return self._retyped[key](arrays)
+        if key not in self._widened:
+            constants, removal = self._constants(inputs, outputs), Removal(frozenset(names.REAL_DTYPES), key[1])
+            self._widened[key] = Widened(outputs[0].graph, inputs, outputs, constants, removal, is_strict=True)
+        return self._widened[key](arrays)
 
     def _constants(self, inputs: list[Any], outputs: list[Any]) -> dict[Any, Any]:
         """What flows into the part that depends on `inputs`, with the very values that the op under test is given."""

@@ -1,10 +1,9 @@
 """PyTorch's tensors and autodiff."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 from torch.autograd import forward_ad
@@ -17,7 +16,10 @@ from gradaudit.frameworks.torch.context import CONTEXT, TorchContext
 from gradaudit.frameworks.torch.graph import is_hand_written, is_once_differentiable, watch
 from gradaudit.frameworks.torch.private import is_under_functorch
 from gradaudit.frameworks.torch.state import state_of
+from gradaudit.frameworks.torch.tensors import dtype_name, is_frozen_wrapper
 from gradaudit.frameworks.torch.training import TRAINING, dense, gradients, record
+from gradaudit.frameworks.torch.widening import TorchUnrounded
+from gradaudit.model import dtypes, names
 
 _LACKS = any_of(
     r"not implemented for '",
@@ -28,13 +30,10 @@ _LACKS = any_of(
     r"(?i:unsupported dtype|not supported for|Low precision dtypes not supported)",
     r"unsupported combination of layouts",
 )
-_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+# The floats that PyTorch does not exchange with numpy, so that they travel as integers of their size.
+_BY_BITS = {dtypes.numpy_dtype(name): getattr(torch, name) for name in ("bfloat16", *names.FLOAT8)}
+_AS_NUMPY = {theirs: ours for ours, theirs in _BY_BITS.items()}
 _COMPILERS = {"graph": "aot_eager", "dynamic": "aot_eager", "jit": "inductor"}
-
-
-@cache
-def _name_of(dtype: Any) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def _is_variable(item: Any) -> bool:
@@ -81,26 +80,27 @@ class Torch(Backend):
         watch=watch,
         kept_vjp=_kept_vjp,
         traceable=_traceable,
+        unrounded=TorchUnrounded,
     )
     training = TRAINING
 
     def tensor(self, array: np.ndarray) -> Any:
-        if array.dtype == _BFLOAT16:
-            return self.tensor(array.view(np.int16)).view(torch.bfloat16)
+        if array.dtype in _BY_BITS:
+            return self.tensor(array.view(f"i{array.itemsize}")).view(_BY_BITS[array.dtype])
         is_usable = isinstance(array, np.ndarray) and array.flags.carray
         tensor = torch.from_numpy(array if is_usable else np.array(array, order="C"))
         return tensor if self.context.device == "cpu" else tensor.to(self.context.device)
 
     def array(self, tensor: Any) -> np.ndarray:
-        if tensor.dtype == torch.bfloat16:
-            return self.array(tensor.detach().view(torch.int16)).view(ml_dtypes.bfloat16)
+        if (kind := _AS_NUMPY.get(tensor.dtype)) is not None:
+            return self.array(tensor.detach().view(torch.int16 if kind.itemsize == 2 else torch.int8)).view(kind)
         return (tensor.clone() if tensor._is_zerotensor() else tensor).numpy(force=True)
 
     def is_tensor(self, item: Any) -> bool:
-        return isinstance(item, torch.Tensor)
+        return isinstance(item, torch.Tensor) and not is_frozen_wrapper(item)
 
     def dtype(self, tensor: Any) -> str:
-        return _name_of(tensor.dtype)
+        return dtype_name(tensor.dtype)
 
     def vjp(self, function: Native, primals: Sequence[Any]) -> Pull:
         def pull(cotangents: Sequence[Any]) -> list[Any]:

@@ -19,15 +19,10 @@ from gradaudit.frameworks.torch.private import (
     SingleLevelFunction,
     is_under_functorch,
 )
+from gradaudit.frameworks.torch.tensors import is_frozen_wrapper
 from gradaudit.model import dtypes, names
 from gradaudit.support.patching import patch
 
-# These tell something about a tensor, and compute nothing from its numbers.
-ASKING = {
-    *("shape", "size", "dim", "ndim", "numel", "dtype", "device", "layout", "stride", "requires_grad", "grad_fn"),
-    *("is_floating_point", "is_contiguous", "is_cuda", "is_leaf", "_base", "_version", "__len__", "__hash__"),
-    *("__repr__", "__format__"),
-}
 _CHECKPOINT_GENERATORS = {f"_checkpoint_without_reentrant_generator{end}" for end in ("", "_impl")}  # by the release
 _BUILT_IN = ("aten", "prim", "prims", "profiler")
 
@@ -70,14 +65,8 @@ def custom_op(func: Any) -> Callee | None:
     return Callee("gradient", func, func, name, source, signature=definition and definition._init_fn)
 
 
-def name_of(func: Any) -> str:
-    """Also of the property that is being read."""
-    name = getattr(func, "__name__", "")
-    return getattr(func.__self__, "__name__", name) if name == "__get__" else name
-
-
 def is_float(item: Any) -> bool:
-    if not isinstance(item, torch.Tensor) or torch.nn.parameter.is_lazy(item):
+    if not isinstance(item, torch.Tensor) or torch.nn.parameter.is_lazy(item) or is_frozen_wrapper(item):
         return False
     return _is_inexact(item.dtype) and item.layout == torch.strided and not (item.is_nested or item.is_meta)
 

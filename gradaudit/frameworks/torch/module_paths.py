@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from itertools import filterfalse
 from typing import Any
 
 import torch
 
 from gradaudit.frameworks.recording import call_sites
 from gradaudit.frameworks.recording.units import Unit, Value
+from gradaudit.frameworks.torch.tensors import is_frozen_wrapper
 from gradaudit.support import reach
 from gradaudit.support.errors import is_hand_written
 
@@ -99,7 +101,7 @@ class Modules:
         self._met[id(module)] = module
         self._changes.callback(Attributes(module).put_back)
         small = [weight for weight in module.parameters(recurse=False) if weight.numel() <= _SMALL]
-        for tensor in [*module.buffers(recurse=False), *small]:
+        for tensor in filterfalse(is_frozen_wrapper, [*module.buffers(recurse=False), *small]):
             self._changes.callback(_put_back, tensor, tensor.detach().clone())
         for generator in (item for item in vars(module).values() if isinstance(item, torch.Generator)):
             self._changes.callback(generator.set_state, generator.get_state())

@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 import torch
 from torch.overrides import TorchFunctionMode
 
+from gradaudit.frameworks.interface.unrounding import Removal
 from gradaudit.frameworks.recording.recorder import Listener
 from gradaudit.frameworks.recording.units import Callee, Unit
 from gradaudit.frameworks.torch import interception
 from gradaudit.frameworks.torch.module_paths import Attributes
+from gradaudit.frameworks.torch.tensors import is_frozen_wrapper
+from gradaudit.frameworks.torch.widening import Widener
 from gradaudit.support.patching import setting
 
 MODULE_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
-_CASTS = ("float", "half", "bfloat16")
-_NARROW = (torch.float16, torch.bfloat16, torch.float32)
+_NARROW = frozenset({"float16", "bfloat16", "float32"})
 
 Autocast = tuple[tuple[str, Any], ...]  # the kinds of device for which it is on, each with its dtype
 
@@ -43,7 +45,7 @@ def under_autocast(run: Callable[..., Any], autocast: Autocast) -> Callable[...,
 def replaying(
     units: Sequence[Unit], stand_ins: dict[int, Any], precision: str | None, listener: Listener, observers: Any
 ) -> Iterator[None]:
-    mode = _Replacing(stand_ins, precision and getattr(torch, precision), listener)
+    mode = _Replacing(stand_ins, precision, listener)
     with ExitStack() as undo:
         for unit in reversed(units):
             if then := unit.surroundings.attributes:
@@ -58,20 +60,19 @@ def replaying(
 
 
 class _Replacing(TorchFunctionMode):
-    """Exchanges tensors wherever the code finds them. With a dtype, nothing narrower is left or made."""
+    """Exchanges tensors wherever the code finds them. With a precision, nothing narrower is left or made."""
 
-    def __init__(self, stand_ins: dict[int, Any], dtype: Any, listener: Listener) -> None:
+    def __init__(self, stand_ins: dict[int, Any], precision: str | None, listener: Listener) -> None:
         super().__init__()
-        self._stand_ins, self._dtype, self._listener = dict(stand_ins), dtype, listener
-        self._narrow = () if dtype is None else _NARROW[: 3 if dtype == torch.float64 else 2]
-        self._alive: list[Any] = []  # so that their ids stay theirs
+        self._stand_ins, self._listener = dict(stand_ins), listener
+        self._widener = Widener(Removal(_NARROW, precision) if precision else Removal(frozenset()))
         self._is_paused = False
 
     def take_over(self, module: Any, observers: Any) -> None:
         """Its buffers become copies. Its weights are exchanged too, for code that no mode sees."""
         for buffer in module.buffers(recurse=False):
-            if id(buffer) not in self._stand_ins:
-                self._stand_ins[id(buffer)] = self._widened(buffer).clone()
+            if id(buffer) not in self._stand_ins and not is_frozen_wrapper(buffer):
+                self._stand_ins[id(buffer)] = self._widener.widened(buffer).clone()
         for key, weight in module._parameters.items():
             module._parameters[key] = self._stand_ins.get(id(weight), weight)
         for hooks in (vars(module)[name] for name in MODULE_HOOKS):
@@ -103,30 +104,13 @@ class _Replacing(TorchFunctionMode):
 
     def run(self, func: Any, args: Any, kwargs: Any) -> Any:
         with setting(self, "_is_paused", True):
-            args, kwargs, name = self._replaced(args), self._replaced(kwargs), interception.name_of(func)
-            if not self._narrow:
-                return func(*args, **kwargs)
-            if name in _CASTS and not args[0].is_complex():
-                return args[0].to(self._dtype)
-            if name in ("rand_like", "randn_like"):  # each dtype has other random numbers
-                kwargs = {"dtype": torch.float32} | kwargs
-            elif name not in ("view", "rand", "randn"):
-                args = [self._dtype if self._is_narrow(each) else each for each in args]
-                kwargs = {key: self._dtype if self._is_narrow(each) else each for key, each in kwargs.items()}
-            return self._widened(func(*args, **kwargs))
-
-    def _is_narrow(self, item: Any) -> bool:
-        return isinstance(item, torch.dtype) and item in self._narrow
-
-    def _widened(self, item: Any) -> Any:
-        return item.to(self._dtype) if isinstance(item, torch.Tensor) and item.dtype in self._narrow else item
+            return self._widener.call(func, self._replaced(args), self._replaced(kwargs))
 
     def _replaced(self, item: Any) -> Any:
         if type(item) in (list, tuple):
             return type(item)(map(self._replaced, item))
         if type(item) is dict:
             return {key: self._replaced(each) for key, each in item.items()}
-        if isinstance(item, torch.Tensor) and id(item) not in self._stand_ins and item.dtype in self._narrow:
-            self._alive.append(item)
-            self._stand_ins[id(item)] = self._widened(item)
-        return self._stand_ins.get(id(item), item)
+        if not isinstance(item, torch.Tensor):
+            return item
+        return self._stand_ins[id(item)] if id(item) in self._stand_ins else self._widener.widened(item)

@@ -26,6 +26,8 @@ __getattr__ = private_names(
     OpOverload="torch._ops:OpOverload",
     OpOverloadPacket="torch._ops:OpOverloadPacket",
     CUSTOM_OPS="torch._library.custom_ops:OPDEFS",
+    # Seeing the casts inside a tensor subclass.
+    TorchDispatchMode="torch.utils._python_dispatch:TorchDispatchMode",
     # Batching what torch.vmap refuses.
     first_vmap="torch._vmap_internals:_vmap",
 )

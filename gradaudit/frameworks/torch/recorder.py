@@ -17,6 +17,7 @@ from gradaudit.frameworks.recording.units import Recording, Unit, Value
 from gradaudit.frameworks.torch import backward_hooks, interception, late_binding, module_paths, module_replay
 from gradaudit.frameworks.torch.graph import other_leaves
 from gradaudit.frameworks.torch.private import is_under_functorch
+from gradaudit.frameworks.torch.tensors import ASKING, name_of
 from gradaudit.frameworks.torch.training import dense
 from gradaudit.support.errors import is_hand_written
 from gradaudit.support.patching import patch, setting
@@ -93,11 +94,11 @@ class TorchRecorder(EagerRecorder):
         if self.is_paused or is_under_functorch():
             return function(*args, **kwargs)
         with setting(self, "is_paused", True):
-            name, tensors = interception.name_of(function), interception.floats([args, kwargs])
+            name, tensors = name_of(function), interception.floats([args, kwargs])
             # Some take only the shape or the dtype of a tensor.
             takes = 0 if name.endswith("_like") or name.startswith("new_") else None
             tensors = tensors[: 1 if name in ("to", "type_as", "view_as", "expand_as", "reshape_as") else takes]
-            if not tensors or name in interception.ASKING:
+            if not tensors or name in ASKING:
                 return function(*args, **kwargs)
             parents, had_gradient = self.read(tensors), any(tensor.requires_grad for tensor in tensors)
             result = function(*args, **kwargs)
@@ -210,7 +211,7 @@ class _Ops(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         recorder, kwargs = self._recorder, kwargs or {}
-        if recorder.is_paused or interception.name_of(func) in ("backward", "grad"):
+        if recorder.is_paused or name_of(func) in ("backward", "grad"):
             return func(*args, **kwargs)
         if func is torch.Tensor.register_hook:
             return recorder.hooks.of_tensor(*args, **kwargs)
@@ -231,7 +232,7 @@ def _own_line() -> str | None:
 
 def _are_finite(tensors: Any) -> bool:
     stored = (x.coalesce().values() if x.is_sparse else dense(x) for x in tensors if x is not None)
-    return all(bool(x.isfinite().all()) for x in stored)
+    return all(bool((x.float() if x.element_size() == 1 else x).isfinite().all()) for x in stored)
 
 
 RECORDER = TorchRecorder

@@ -9,6 +9,7 @@ from gradaudit.frameworks import keras
 from gradaudit.frameworks.interface.capabilities import State, WarmUp, Weight
 from gradaudit.frameworks.interface.rebinding import Rebinding
 from gradaudit.frameworks.torch.context import CONTEXT
+from gradaudit.frameworks.torch.tensors import is_frozen_wrapper
 from gradaudit.model import dtypes, names
 from gradaudit.support import reach
 from gradaudit.support.reach import Found, Place
@@ -69,7 +70,7 @@ def _named_modules(found: list[Found]) -> list[tuple[str, Any]]:
 def _members(prefix: str, module: Any, store: str) -> Iterator[Found]:
     for path, part in module.named_modules():
         for key, tensor in getattr(part, store).items():
-            if tensor is not None:
+            if tensor is not None and not is_frozen_wrapper(tensor):
                 yield Found(tensor, prefix + f"{path}.{key}".lstrip("."), Place.item(getattr(part, store), key))
 
 

@@ -1,0 +1,34 @@
+"""What kind of tensor, or of call on one, something is."""
+
+from functools import cache
+from typing import Any
+
+import torch
+
+# These tell something about a tensor, and compute nothing from its numbers.
+ASKING = {
+    *("shape", "size", "dim", "ndim", "numel", "dtype", "device", "layout", "stride", "requires_grad", "grad_fn"),
+    *("is_floating_point", "is_contiguous", "is_cuda", "is_leaf", "_base", "_version", "__len__", "__hash__"),
+    *("__repr__", "__format__"),
+}
+
+
+@cache
+def dtype_name(dtype: Any) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def name_of(func: Any) -> str:
+    """Also of the property that is being read."""
+    name = getattr(func, "__name__", "")
+    return getattr(func.__self__, "__name__", name) if name == "__get__" else name
+
+
+def is_wrapper(item: Any) -> bool:
+    """Whether it is a subclass that keeps its numbers in a form of its own, as a quantised weight does."""
+    return isinstance(item, torch.Tensor) and type(item).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def is_frozen_wrapper(item: Any) -> bool:
+    """Such a one is no tensor to us, and passes through like any other object."""
+    return is_wrapper(item) and not item.requires_grad
