@@ -19,6 +19,7 @@ from gradaudit.judge import accuracy
 from gradaudit.judge import judging as judge
 from gradaudit.judge.evidence import Pooled
 from gradaudit.judge.problem import Problem
+from gradaudit.judge.status import Status
 from gradaudit.judge.streams import Streams
 from gradaudit.model.arguments import Tensor
 from gradaudit.model.causes import Cause
@@ -99,12 +100,19 @@ def _by_best_oracle(stating: Stating, oracles: Oracles, reference: Reference | N
     # A reference's own gradient may follow another rule through a quantiser.
     is_declared = bool(reference and reference.program) and as_it_is().passed
     if not is_declared and (judgement := without_quantisers(stating, versions)):
-        return judgement
+        # Differences in float32 cannot tell a plain `round` from a straight-through one, so those of the op have a say.
+        is_sure = judgement.passed or versions.found.precision == "float64"
+        return judgement if is_sure or as_it_is().outcome.failed or _is_on_stairs(as_it_is()) else as_it_is()
     judgement = without_casts(stating, versions, oracles) or as_it_is()
     if judgement.passed or versions.found.seen & QUANTISERS:
         return judgement
     versions.look_backward()
     return without_quantisers(stating, versions) or judgement
+
+
+def _is_on_stairs(judgement: Judgement) -> bool:
+    """With a gradient that is not zero."""
+    return bool(judgement.outcome.counts[Status.STAIRCASE])
 
 
 def _by_differences(subject: Program, oracles: Oracles, problem_for: Callable[[Oracle], Problem]) -> Judgement:

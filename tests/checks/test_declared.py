@@ -97,10 +97,8 @@ def test_a_float8_output_is_not_dropped_in_silence():
     def fn(x):
         return x.sin(), x.to(torch.float8_e4m3fn)
 
-    result = check(fn, X)
-    assert result.verdict == "inconclusive"
-    assert "y[1] is float8_e4m3fn" in result.reason
-    assert check(fn, X, outputs=0).verdict == "pass"
+    assert check(fn, X).entries == 2 * check(fn, X, outputs=0).entries
+    assert check(lambda x: (x.sin(), fn(x.detach() + x)[1]), X).verdict == "fail"
 
 
 @pytest.mark.parametrize("mode", ["reverse", "forward", "reverse-reverse"])

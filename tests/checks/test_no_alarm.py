@@ -39,7 +39,7 @@ AWKWARD = {
     "overflow": (tf.exp, [12.0, 100.0], ["bfloat16", *WIDE]),
     "underflow": (tf.exp, [-20.0], REAL_DTYPES),
     "a kink within rounding distance": (lambda x: tf.nn.relu(x[0] * x[1] - x[2]), [1.1, 1.3, 1.43], HALF),
-    "straight through": (lambda x: x + tf.stop_gradient(tf.round(4 * x) / 4 - x), [0.3, 0.55], []),
+    "straight through": (lambda x: x + tf.stop_gradient(tf.round(4 * x) / 4 - x), [0.3, 0.55], REAL_DTYPES),
 }
 
 
@@ -107,10 +107,10 @@ def test_judged_entries_are_counted():
     assert (result.verdict, result.judged, result.entries) == ("pass", 8, 9)
 
 
-def test_a_quantiser_is_inconclusive_until_its_rule_is_declared():
+def test_a_quantiser_is_judged_by_its_rule_if_one_is_declared():
     x = np.array([0.3, -7.0, 1.2], "float32")
     quantise = tf.quantization.fake_quant_with_min_max_args
-    assert "gradient=" in check(quantise, x).reason
+    assert check(quantise, x).oracle == "unrounded"
     assert check(quantise, x, gradient=lambda dy, x: dy * (abs(x) < 6)).verdict == "pass"
     assert check(quantise, x, gradient=lambda dy, x: dy).worst.index == [1]
 

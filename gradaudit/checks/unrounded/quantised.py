@@ -29,7 +29,7 @@ _ASIDE = 2**-10  # of each input: off the ties that rounded inputs sit on
 _FINE = {"float64": (2**-28, 1e-4), "float32": (2**-9, 2e-3)}  # a step, and the mismatch that it cannot tell from none
 _SEARCHED = 4  # roundings to integers, among which any may be a plain one
 _BALANCE = 64  # the most that one input's step is scaled by, to give each input a like share of a sum
-_EXPLAINS_BETTER = 10  # times
+_EXPLAINS_BETTER, _GROSS = 10, 1 / 32  # times; and a mismatch that stairs may be behind
 _FEWEST_DITHERS, _DITHERS = 3, 32
 _LUCK = 3  # over the root of the number of entries: how far one draw can exceed a few others
 
@@ -60,7 +60,8 @@ class Quantised:
         for kept, slack in [(self._kept, 1), *((each, 0) for each in plain_ones)] if numbers else ():
             if not self.is_exact and self._mismatch(self.program(kept=kept, slack=slack)) <= unseen:
                 self._kept, self._slack, self.is_exact = kept, slack, True
-        return self.is_exact or subject.has_float8 or mismatch <= _EXPLAINS_BETTER * plain
+        has_float8 = subject.has_float8 or bool(found.seen & QUANTISERS - {INTEGER})
+        return self.is_exact or has_float8 or plain > max(mismatch / _EXPLAINS_BETTER, _GROSS)
 
     def agrees(self, program: Program) -> bool:
         """Whether the op's value is the program's, to within the rounding that was taken out."""
@@ -111,8 +112,9 @@ class Quantised:
     def _mismatch(self, program: Program) -> float:
         """Between a program's derivative and its own differences, in two sums, as a share of the larger."""
         rng, blocks, step = np.random.default_rng(0), program.inputs.blocks, _FINE[self._versions.found.precision][0]
-        x = program.inputs.round(program.x * (1 + _ASIDE * signed(rng, program.x.size)))
-        sizes = np.concatenate([magnitudes(x[block]) for block in blocks]).astype(float)
+        sizes = np.concatenate([magnitudes(program.x[block]) for block in blocks]).astype(float)
+        aside = _ASIDE * signed(rng, sizes.size)
+        x = program.inputs.round(np.where(program.x == 0, abs(aside) * sizes, program.x * (1 + aside)))
         weights, pairs = signed(rng, program.y.size) * np.isfinite(program.y), []
         gradient = np.nan_to_num(program.product(True, x, weights), posinf=0, neginf=0) if self._reverse else sizes
         shares = np.array([norm(gradient[block] * sizes[block]) for block in blocks])
@@ -124,7 +126,8 @@ class Quantised:
             claimed = gradient @ way if self._reverse else np.nansum(program.product(False, x, way) * weights)
             pairs.append((claimed, np.nansum(rise * weights) / (2 * step)))
         claims, slopes = np.array(pairs).T
-        return norm(claims - slopes) / (max(norm(claims), norm(slopes)) or 1)
+        noise = ROUNDINGS * program.limits.eps * norm(np.nan_to_num(program.y, posinf=0, neginf=0)) / step
+        return max(norm(claims - slopes) - noise, 0) / (max(norm(claims), norm(slopes)) or 1)
 
 
 def _distance(got: Array, want: Array, dithered: Iterator[Array], floor: float) -> Pooled:
