@@ -1,5 +1,6 @@
-"""The smallest fault that is caught, for each kind of kernel and dtype: python benchmarks/limits.py"""
+"""The smallest fault that is caught, for each kind of kernel and dtype: python benchmarks/limits.py [KIND ...]"""
 
+import sys
 from collections.abc import Callable
 from itertools import product
 from typing import Any
@@ -20,13 +21,29 @@ FUNCTIONS = [
     lambda x: F.layer_norm(x, x.shape[-1:]),
     lambda x: F.scaled_dot_product_attention(x[None], x[None].flip(-1), x[None].flip(-2), is_causal=True),
 ]
-# The dtype that a kernel computes in, from the one that it is given and the one under test. None refuses it.
+
+
+def wide(x: Any) -> Any:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def unseen(x: Any) -> Any:
+    """Rounded to float32 where no cast can be seen, as in a compiled kernel."""
+    return torch.from_numpy(x.detach().double().numpy().astype("float32"))
+
+
+def alone(x: Any, tested: Any) -> Any:
+    if x.element_size() != tested.itemsize:
+        raise NotImplementedError(x.dtype)
+    return wide(x)
+
+
+# What a kernel computes on, from its input and the dtype under test.
 KINDS: dict[str, Callable[[Any, Any], Any]] = {
-    "also runs in float64": lambda given, tested: torch.promote_types(given, torch.float32),
-    "is float32 inside": lambda given, tested: torch.float32,
-    "runs in this dtype alone": lambda given, tested: (
-        torch.promote_types(given, torch.float32) if given == tested else None
-    ),
+    "also runs in float64": lambda x, tested: wide(x),
+    "calls .float()": lambda x, tested: x.float(),
+    "is float32 inside, unseen": lambda x, tested: unseen(x),
+    "runs in this dtype alone": alone,
 }
 
 
@@ -34,10 +51,8 @@ def kernel(function: Any, inside: Callable[[Any], Any], fault: float) -> Any:
     class Kernel(torch.autograd.Function):
         @staticmethod
         def forward(ctx: Any, x: Any) -> Any:
-            if (wide := inside(x.dtype)) is None:
-                raise NotImplementedError(x.dtype)
-            ctx.save_for_backward(x.to(wide))
-            return function(x.to(wide)).to(x.dtype)
+            ctx.save_for_backward(given := inside(x))
+            return function(given).to(x.dtype)
 
         @staticmethod
         def backward(ctx: Any, dy: Any) -> Any:
@@ -71,5 +86,5 @@ def smallest(kind: str, dtype: str) -> str:
 
 if __name__ == "__main__":
     print(f"| a kernel that | {' | '.join(DTYPES)} |")
-    for kind in KINDS:
+    for kind in sys.argv[1:] or KINDS:
         print(f"| {kind} | {' | '.join(smallest(kind, dtype) for dtype in DTYPES)} |", flush=True)

@@ -12,6 +12,8 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 # Three frameworks and the workers share a GPU, and each of these two would take nearly all of it.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+# Most of a JAX test is spent compiling tiny programs.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 # torch.compile would first try each vector instruction set in a new process, and start a pool of compilers.
 for name in ("TORCHINDUCTOR_VEC_ISA_OK", "TORCHINDUCTOR_COMPILE_THREADS"):
     os.environ.setdefault(name, "1")
@@ -33,6 +35,7 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_collection_finish():
     """The frameworks' imports leave millions of objects, which every full collection would walk."""
     gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

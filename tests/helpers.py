@@ -42,10 +42,14 @@ def layer_norm(x):
 
 
 def computing_in(dtype, fn):
-    """`fn` as a kernel that casts whatever it is given."""
+    """`fn` as a kernel that casts whatever it is given, where that cannot be seen."""
     import tensorflow as tf
 
-    return lambda x: tf.cast(fn(tf.cast(x, dtype)), x.dtype)
+    def kernel(x):
+        x.numpy()  # so it cannot be traced
+        return tf.cast(fn(tf.cast(x, dtype)), x.dtype)
+
+    return kernel
 
 
 def times(factor):

@@ -67,7 +67,9 @@ def _of_first(judgement: Judgement, is_pictured: bool) -> Diagnosis:
             else Diagnosis()
         )
         nan = [("nan", f"the gradient of {slot.name} is NaN or infinite, which ends a training run")]
-        names, hints = zip((cause.value, f"{cause}: {_AT_KINKS[cause]}"), *nan * (cause == Cause.NAN_AT_KINK), strict=True)
+        names, hints = zip(
+            (cause.value, f"{cause}: {_AT_KINKS[cause]}"), *nan * (cause == Cause.NAN_AT_KINK), strict=True
+        )
         return replace(shown, patterns=list(names), hints=list(hints))
     if isinstance(failure, Pooled):
         name, hint = _pooled_pattern(judgement, failure, f"the gradient of {slot.name}")

@@ -134,7 +134,7 @@ class Search:
 
     def _audit(self, subject: _Subject) -> None:
         chosen, verdicts = telling(subject.parts), list[tuple[Result, bool, Unit]]()
-        for part in chosen:
+        for part in map(self._with_its_quantiser, chosen):
             # Whatever holds a culprit fails with it, unless it can be cut out.
             if not (part.is_cut or part.unit.is_hand_written) and self._holds_a_failure(part.unit):
                 subject.branch.unaudited = _HOLDS_A_CULPRIT
@@ -156,6 +156,12 @@ class Search:
                 add_reason(result, f"{passed} of its {len(subject.parts):,} calls were judged")
             result.seconds = sum(each.seconds for each, *_ in verdicts)
             self._keep(subject, unit, result)
+
+    def _with_its_quantiser(self, part: Part) -> Part:
+        """A quantiser's scale has no gradient, and only cancels if the rounding between its two uses is there."""
+        results = (self._subjects[child.op].branch.result for child in part.unit.children if child.is_hand_written)
+        is_quantiser = part.unit.stop_lines and any(result and result.oracle == "unrounded" for result in results)
+        return (is_quantiser and Part.of(part.unit, is_cut=False)) or part
 
     def _holds_a_failure(self, unit: Unit) -> bool:
         """Audits what is inside it first, if that is still waiting."""

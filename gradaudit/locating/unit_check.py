@@ -31,12 +31,9 @@ class Judge:
         whole = Part.of(unit, is_cut=False) if part.is_cut and unit.children else None
         if whole and result.verdict == "error":  # it needs its children, as to differentiate them itself
             result, part = self._at_best(whole), whole
-        elif whole and result.verdict == "fail":
-            together = self._examine(whole, True, explain=False)
-            if together.verdict == "pass":  # as when the maximum that is taken off before a softmax is detached
-                result = self._examine(whole, True)
-            elif together.oracle == "unrounded" and unit.stop_lines:  # a quantiser's scale is such a stop
-                part = whole
+        elif whole and result.verdict == "fail" and self._examine(whole, True, explain=False).verdict == "pass":
+            # As when the maximum that is taken off before a softmax is detached.
+            result = self._examine(whole, True)
         if result.verdict == "fail" and unit.stop_lines == [None]:
             result = Result.of(Cause.UNSUPPORTED, "the framework's own code stops a gradient here, by design")
         result.seconds = time.perf_counter() - start

@@ -126,3 +126,20 @@ def test_the_docs_page():
     wrong = next(line for line in faulty.splitlines() if "# wrong" in line)
     exec(faulty.replace(wrong, fix.strip("\n")), names)
     assert names["result"].verdict == "pass" and names["result"].warnings[0].message in page
+
+
+@pytest.mark.parametrize(("factor", "culprits"), [(1, []), (0.95, ["Round"])])
+def test_a_quantiser_with_a_scale_that_has_no_gradient(factor, culprits):
+    class Round(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.round())
+        backward = staticmethod(lambda ctx, dy: factor * dy)
+
+    class Quantiser(torch.nn.Module):
+        def forward(self, x):
+            scale = x.detach().abs().amax(-1, keepdim=True) / 7.5
+            return Round.apply(x / scale).clamp(-8, 7) * scale
+
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), Quantiser())
+    report = gradaudit.locate(lambda x: model(x).square().sum(), drawn(4, 8))
+    assert [culprit.op.rpartition(" ")[2] for culprit in report.culprits] == culprits
+    assert (report.verdict == "pass") == (not culprits)
