@@ -115,6 +115,15 @@ def test_a_quantiser_is_judged_by_its_rule_if_one_is_declared():
     assert check(quantise, x, gradient=lambda dy, x: dy).worst.index == [1]
 
 
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.1, "fail")])
+def test_a_fused_quantiser_with_a_trained_range(factor, verdict):
+    def layer(x, low, high):
+        return tf.tanh(tf.quantization.fake_quant_with_min_max_vars(x, low, high))
+
+    result = check(tapped(layer, times(factor)), normal(20).astype("float32"), np.float32(-1.1), np.float32(1.3))
+    assert (result.verdict, result.oracle) == (verdict, "unrounded")
+
+
 def test_an_undeclared_symmetric_matrix_is_inconclusive():
     result = check(tf.linalg.cholesky, np.array([[2.0, 0.6], [0.6, 1.0]]))
     assert result.verdict == "inconclusive"

@@ -91,7 +91,9 @@ class Widened:
         self._quantisers = Quantisers(removal, lambda array, x: tf.constant(array, x.dtype))
         wanted = [y for y in outputs if y is not None]
         with tf.Graph().as_default() as self._graph:
-            tf.import_graph_def(tf.compat.v1.GraphDef(library=self._library(source)))
+            tf.import_graph_def(
+                tf.compat.v1.GraphDef(library=self._library(source), versions=source.graph_def_versions)
+            )
             self._inputs = [tf.compat.v1.placeholder(self._wide(x.dtype), x.shape) for x in inputs]
             made = {x.name: copy for x, copy in zip(inputs, self._inputs, strict=True)}
             made |= {x.name: self._widened(tf.constant(value, x.dtype.base_dtype)) for x, value in constants.items()}
@@ -127,6 +129,7 @@ class Widened:
                     results = self._copied(op, inputs)
             copies[op] = results[0].op
             for y, copy in zip(op.outputs, results, strict=True):
+                copy.set_shape(y.shape)
                 made.setdefault(y.name, copy)
         for op, at, name in loops:
             copies[op]._update_input(at, made[name])
