@@ -220,7 +220,7 @@ def _pooled(found: Pooled, name: str) -> str:
         sums = f"add up to {found.theoretical:.4g}, and the slope is {found.numerical:.4g} when they move together"
         return f"{name}: the gradients of {found.part} {sums}"
     if found.kind == "rounding":
-        text = f"is {found.error:.0%} from the one without rounding" if found.error < math.inf else "is not finite"
+        text = f"is {found.error:.2%} from the one without rounding" if found.error < math.inf else "is not finite"
     elif found.kind == "bias":
         text = f"is {found.error:.2%} too {'large' if found.slope > 1 else 'small'} on average"
     else:

@@ -156,6 +156,7 @@ class Widened:
         low, high = ends or (tf.constant(op.get_attr(end), x.dtype) for end in ("min", "max"))
         first, last = int(op.get_attr("narrow_range")), 2 ** op.get_attr("num_bits") - 1
         zero = tf.clip_by_value(first - low / (scale := (high - low) / (last - first)), first, last)
+        zero += self._quantisers.error(zero, INTEGER) - self._removal.offset  # the op rounds it, which moves the range
         return self._quantisers.fake_quantised(x, scale, zero, first, last, tf.clip_by_value)
 
     def _cast(self, op: Any, x: Any) -> Any:
