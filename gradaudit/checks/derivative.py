@@ -96,6 +96,7 @@ def _by_best_oracle(stating: Stating, oracles: Oracles, reference: Reference | N
         found = replace(found, refused=oracles.refused)
         return _by_reference_gradient(found, reference) if reference and reference.program else found
 
+    progress.doing("finding an oracle")
     versions = Versions(stating.function, stating.mode)
     # A reference's own gradient may follow another rule through a quantiser.
     is_declared = bool(reference and reference.program) and as_it_is().passed
