@@ -107,6 +107,23 @@ def test_code_that_insists_on_its_dtype_is_shown_that_one():
     assert [(result.verdict, result.oracle) for result in results] == [("pass", "widened"), ("fail", "widened")]
 
 
+@pytest.mark.skipif(not hasattr(torch.overrides, "redispatch_function"), reason="this PyTorch hides what such calls do")
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.01, "fail")])
+def test_a_quantiser_inside_a_custom_op_or_a_checkpoint(factor, verdict):
+    def quantised(x: torch.Tensor) -> torch.Tensor:
+        return (64 * x).to(E4M3).to(x.dtype) / 64
+
+    op = torch.library.custom_op(f"quantised::{verdict}_", quantised, mutates_args=())
+    op.register_autograd(lambda ctx, dy: factor * quantised(dy))
+
+    def recomputed(x):
+        return torch.utils.checkpoint.checkpoint(lambda x: op(x).sin(), x, use_reentrant=True)
+
+    for function in (op, recomputed):
+        result = gradaudit.check(function, drawn(12))
+        assert (result.verdict, result.oracle) == (verdict, "unrounded")
+
+
 def test_code_that_reads_bits_falls_back():
     def kernel(x):
         x = x.float()

@@ -35,6 +35,8 @@ def autocast(stage: Stage) -> Findings:
 
 
 def upstream_scale(stage: Stage) -> Findings:
+    if any(map(dtypes.is_float8, stage.judgement.quantisers)):
+        return  # its range is so short that a fixed scale suits one size of gradient only
     limits, size = stage.subject.limits, float(largest(stage.plain.here))
     # A scaler backs off until the gradient fits the dtype.
     larger = min(_LARGER, math.floor(math.log2(limits.huge / _HEADROOM / max(size, 1))))

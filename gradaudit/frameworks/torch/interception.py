@@ -14,17 +14,14 @@ from gradaudit.frameworks.recording.recorder import Listener
 from gradaudit.frameworks.recording.units import Callee
 from gradaudit.frameworks.torch.private import (
     CUSTOM_OPS,
-    OpOverload,
-    OpOverloadPacket,
     SingleLevelFunction,
     is_under_functorch,
 )
-from gradaudit.frameworks.torch.tensors import is_frozen_wrapper
+from gradaudit.frameworks.torch.tensors import custom_op_name, is_frozen_wrapper
 from gradaudit.model import dtypes, names
 from gradaudit.support.patching import patch
 
 _CHECKPOINT_GENERATORS = {f"_checkpoint_without_reentrant_generator{end}" for end in ("", "_impl")}  # by the release
-_BUILT_IN = ("aten", "prim", "prims", "profiler")
 
 
 def intercept(undo: ExitStack, listener: Listener, as_one_op: Callable[[Any, Any, Any], Any]) -> None:
@@ -56,9 +53,7 @@ def intercept(undo: ExitStack, listener: Listener, as_one_op: Callable[[Any, Any
 
 
 def custom_op(func: Any) -> Callee | None:
-    is_op = isinstance(func, OpOverload | OpOverloadPacket)
-    name = is_op and (func._qualified_op_name if isinstance(func, OpOverloadPacket) else func._name)
-    if not name or name.partition("::")[0] in _BUILT_IN:
+    if not (name := custom_op_name(func)):
         return None
     definition = CUSTOM_OPS.get(name)
     source = call_sites.of_function(definition._backward_fn) if definition else call_sites.caller()

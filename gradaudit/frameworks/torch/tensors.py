@@ -5,6 +5,9 @@ from typing import Any
 
 import torch
 
+from gradaudit.frameworks.torch.private import OpOverload, OpOverloadPacket
+
+_BUILT_IN = ("aten", "prim", "prims", "profiler")
 # These tell something about a tensor, and compute nothing from its numbers.
 ASKING = {
     *("shape", "size", "dim", "ndim", "numel", "dtype", "device", "layout", "stride", "requires_grad", "grad_fn"),
@@ -22,6 +25,13 @@ def name_of(func: Any) -> str:
     """Also of the property that is being read."""
     name = getattr(func, "__name__", "")
     return getattr(func.__self__, "__name__", name) if name == "__get__" else name
+
+
+def custom_op_name(func: Any) -> str | None:
+    """That of a custom op, as `namespace::name`."""
+    is_op = isinstance(func, OpOverload | OpOverloadPacket)
+    name = is_op and (func._qualified_op_name if isinstance(func, OpOverloadPacket) else func._name)
+    return name if name and name.partition("::")[0] not in _BUILT_IN else None
 
 
 def is_wrapper(item: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import sys
 from contextlib import ExitStack, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from gradaudit.frameworks.interface.unrounding import (
     Unrounded,
 )
 from gradaudit.frameworks.torch.private import TorchDispatchMode
-from gradaudit.frameworks.torch.tensors import ASKING, dtype_name, is_wrapper, name_of
+from gradaudit.frameworks.torch.tensors import ASKING, custom_op_name, dtype_name, is_wrapper, name_of
 from gradaudit.model import dtypes
 
 _SHORTHANDS = {
@@ -25,6 +26,7 @@ _SHORTHANDS = {
 }
 _CASTS = ("to", "type", "_to_copy")
 _CLAMPS = ("clamp", "clamp_", "clip", "clip_")
+_PASSES = ("backward", "grad")
 _RANDOM = ("rand", "randn", "rand_like", "randn_like")  # each dtype has other random numbers
 
 
@@ -123,8 +125,15 @@ class _Calls(TorchFunctionMode):
         if name in ASKING:
             found = func(*args, **kwargs or {})
             return self._shown if self._shown and found is torch.float64 else found
+        if (name in _PASSES or custom_op_name(func)) and hasattr(torch.overrides, "redispatch_function"):
+            return self._widener.call(partial(self._still_on, func, types), args, kwargs or {})
         with _InsideWrappers(self._widener) if any(map(is_wrapper, args)) else nullcontext():
             return self._widener.call(func, args, kwargs or {})
+
+    def _still_on(self, func: Any, types: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """A mode is off during the call that it handles, and this one runs more of the user's code."""
+        with self:
+            return torch.overrides.redispatch_function(func, types, args, kwargs)
 
 
 class _InsideWrappers(TorchDispatchMode):
