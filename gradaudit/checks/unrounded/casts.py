@@ -41,6 +41,7 @@ def widened(versions: Versions, subject: Program) -> tuple[Program, str] | None:
 def rounds_inputs(wide: Program, with_it: Callable[[], Program], is_free: bool = False) -> bool:
     """Whether a format leaves an error that jumps from point to point. If it `is_free` to assume so, any error."""
     rng, sizes = np.random.default_rng(0), np.concatenate([magnitudes(wide.x[part]) for part in wide.inputs.blocks])
+    least = _NEGLIGIBLE * largest(wide.y)
     try:
         narrow = with_it()
         _ = narrow.y
@@ -50,7 +51,6 @@ def rounds_inputs(wide: Program, with_it: Callable[[], Program], is_free: bool =
     def error(shift: np.ndarray) -> np.ndarray:
         return narrow.value(wide.x + shift) - wide.value(wide.x + shift)
 
-    least = _NEGLIGIBLE * largest(wide.y)
     for _ in range(_TRIES if wide.y.size < _FEW else 1):
         # By a share of each input, so that zeros stay, and nothing leaves the domain by changing its sign.
         step = _STEP * np.minimum(abs(wide.x), sizes) * signed(rng, sizes.size)

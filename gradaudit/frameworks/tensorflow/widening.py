@@ -49,13 +49,14 @@ class TensorFlowUnrounded(Unrounded):
             specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in tensors]
             traced = tf.function(lambda *given: self.function(*given), autograph=False).get_concrete_function(*specs)
         graph, constants = traced.graph, {}
-        if any(op.type == "AssignVariableOp" for op in graph.get_operations()):
-            raise NotImplementedError("it assigns to a variable")
         for outer, inner in graph.captures:
             if inner.dtype != tf.resource:
                 constants[inner] = outer.numpy()
-            for read in (op.outputs[0] for op in inner.consumers() if op.type == "ReadVariableOp"):
-                constants[read] = tf.raw_ops.ReadVariableOp(resource=outer, dtype=read.dtype).numpy()
+                continue
+            for op in inner.consumers():
+                if op.type != "ReadVariableOp":
+                    raise NotImplementedError(f"it has a variable for {op.type}")
+                constants[op.outputs[0]] = tf.raw_ops.ReadVariableOp(resource=outer, dtype=op.outputs[0].dtype).numpy()
         made = iter(graph.outputs)
         outputs = [None if each is None else next(made) for each in traced.structured_outputs]
         return Widened(graph, graph.inputs[: len(tensors)], outputs, constants, self.removal, is_strict=False)
