@@ -22,10 +22,13 @@ class Group:
     results: list[Result] = field(default_factory=list)
 
     @property
-    def title(self) -> str:
+    def keys(self) -> list[Key]:
         """With the other inputs that are wrong in the same way."""
-        alike = (key for result in self.results for key in keys_of(result) if key.pattern == self.key.pattern)
-        inputs = prose.listed(list(dict.fromkeys(key.input for key in alike if key.input)), _NAMED_INPUTS)
+        return [key for result in self.results for key in keys_of(result) if key.pattern == self.key.pattern]
+
+    @property
+    def title(self) -> str:
+        inputs = prose.listed(list(dict.fromkeys(key.input for key in self.keys if key.input)), _NAMED_INPUTS)
         return self.key.op + f" ({inputs})" * bool(inputs) + f", {self.key.pattern}" * bool(self.key.pattern)
 
     @property
@@ -35,7 +38,7 @@ class Group:
 
     def reason(self, result: Result) -> str:
         """What is wrong with one of its cases in this respect."""
-        at = keys_of(result).index(self.key)
+        at = [key.pattern for key in keys_of(result)].index(self.key.pattern)
         return open_faults(result)[at].reason if at else result.reason
 
     @property
@@ -52,14 +55,16 @@ def grouped(results: Iterable[Result]) -> list[Group]:
     for result in problems:
         key = keys_of(result)[0]
         groups.setdefault(key, Group(key)).results.append(result)
+    homes = {key: group for group in groups.values() for key in group.keys} | groups
     # After those that lead with it, since a group is shown by its first case.
     for result in problems:
-        first, *others = dict.fromkeys(keys_of(result))
-        patterns = {first.pattern}
-        for key in others:
-            if key.pattern not in patterns or key in groups:
-                patterns.add(key.pattern)
-                groups.setdefault(key, Group(key)).results.append(result)
+        first, *others = keys_of(result)
+        taken = {first.pattern}
+        for key in (key for key in others if key.pattern not in taken):
+            taken.add(key.pattern)
+            if key not in homes:
+                homes[key] = groups[key] = Group(key)
+            homes[key].results.append(result)
     return list(groups.values())
 
 
