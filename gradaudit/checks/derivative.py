@@ -8,7 +8,7 @@ import numpy as np
 
 from gradaudit.checks import modes, other_versions, progress
 from gradaudit.checks.judgement import Because, Judgement
-from gradaudit.checks.oracles import Oracle, Oracles, distance
+from gradaudit.checks.oracles import Oracle, Oracles, distance, off_by
 from gradaudit.checks.stating import BackwardRaised, Stating
 from gradaudit.checks.subject import replays
 from gradaudit.checks.subject.program import Program, or_nan
@@ -134,13 +134,12 @@ def _by_differences(subject: Program, oracles: Oracles, problem_for: Callable[[O
         # A forward pass that has collapsed to a constant agrees with a zero gradient, and that proves nothing.
         if not (judgement.passed and any((r.evidence.scale > 0).any() for r in judgement.outcome.rulings())):
             why = (
-                f"the forward value differs from the one in {first.oracle} (by {gap:.2g} of its size), "
+                f"the forward value differs from the one in {first.oracle} ({off_by(gap)}), "
                 "and the op's own differences are too noisy to judge by"
             )
             return replace(first, caveat=Because(Cause.OTHER_FUNCTION, why))
     for other, gap in distant:
-        why = f"it did not pass the gradient, but may be another function: its value is off by {gap:.2g} of its size"
-        oracles.refuse(other.oracle, why)
+        oracles.refuse(other.oracle, f"it did not pass the gradient, but may be another function: {off_by(gap)}")
     return judgement
 
 

@@ -22,6 +22,7 @@ Build = Callable[[str, str | None], Program]
 
 _ELSEWHERE = (0.25, 0.5)  # of each input: far enough to leave a zero or a tie, and likely still in the domain
 _POINTS = 4  # there, at which two functions seldom all meet
+_SHUFFLES = 16  # of the inputs; two choices that differ in one window agree in most of them
 _OTHER_SHAPES = "its outputs have other shapes than the op's"
 
 
@@ -93,10 +94,25 @@ class Oracles:
     def _chance_distance(self, oracle: Oracle) -> float:
         """A value that is only just near enough may be so by luck, as when an op seeds its own choice in each dtype."""
         subject, differences = self._subject, oracle.differences
+        if self._chooses_otherwise(oracle):
+            return np.inf
         if largest(subject.y - differences.y) <= SHAKE * subject.limits.eps * largest(differences.y):
             return 0
         ways = np.random.default_rng(0).choice([-1, 1], (_POINTS, subject.x.size))
         return next(filter(None, (self._distance_nearby(differences.function, signs) for signs in ways)), 0)
+
+    def _chooses_otherwise(self, oracle: Oracle) -> bool:
+        """Where an op only picks among its inputs, no rounding explains a difference, though a tie may hide one."""
+        subject, x, random = self._subject, self._subject.x, np.random.default_rng(0)
+        versions = or_nan(subject.value, subject.y.size), oracle.differences.function
+        for _ in range(_SHUFFLES if oracle.program is not subject else 0):
+            ours, theirs = (subject.y, oracle.differences.y) if x is subject.x else (each(x) for each in versions)
+            if not (np.isin(theirs, x).all() and np.isin(ours, x).all()):
+                break
+            if (ours != theirs).any():
+                return True
+            x = np.concatenate([random.permutation(x[block]) for block in subject.inputs.blocks])
+        return False
 
     def most_precise(self) -> Program:
         """The subject's own code, in the highest precision in which it is the same function."""
@@ -112,7 +128,7 @@ class Oracles:
             elif program is subject or program.limits.eps > subject.limits.eps:
                 return None
             elif gap := self._gap(self._cheapest(program).value, program.y):
-                self.refuse(name, _off_by(gap))
+                self.refuse(name, off_by(gap))
             else:
                 try:
                     product = replays.products(program, reverse)
@@ -135,7 +151,7 @@ class Oracles:
         elif reference.shapes != self._subject.outputs.shapes:
             why = _OTHER_SHAPES
         elif (oracle := self._oracle("reference", reference.value, reference.eps, None)).disagreement:
-            why = _off_by(oracle.disagreement)
+            why = off_by(oracle.disagreement)
         elif self._distance_nearby(reference.value):
             why = "it matches the op at this point, but not near it"
         else:
@@ -195,5 +211,5 @@ class Oracles:
         return np.inf if not gap and self._subject.call.is_random and self._distance_nearby(value) else gap
 
 
-def _off_by(gap: float) -> str:
+def off_by(gap: float) -> str:
     return f"its value is off by {gap:.2g} of its size" if np.isfinite(gap) else "it gives other values"

@@ -35,8 +35,8 @@ from tests.judge.kernels import (
 DOUBTS = {
     "narrow-inside": (inside, "narrow_inside", lambda *_: None),
     "fixed-grid": (inside, "fixed_grid", lambda *_: False),
-    "other-function": (derivative, "other_function", lambda *_: 0),
-    "chance-distance": (oracles.Oracles, "chance_distance", lambda *_: 0),
+    "other-function": (oracles.Oracles, "other_function", lambda *_: 0),
+    "chance-distance": (oracles.Oracles, "_chance_distance", lambda *_: 0),
     "wrong-witness": (rule, "is_wrong_witness", lambda *_: False),
     "symmetric-input": (derivative, "symmetric_input", lambda *_: False),
 }
@@ -116,7 +116,9 @@ two_relus = Kernel(
 nan_at_four = Kernel(np.sqrt, None, lambda dx, x: np.where((x == 4) & (dx == 1), np.nan, dx * 0.5 / np.sqrt(x)))
 triangle_sum = Kernel(lambda x: np.tril(x).sum(), lambda dy, x: dy * (np.tri(2) + np.tri(2).T) / 2)
 other_in_float64 = wave._replace(forward=lambda x: wave.forward(x) * (1.01 if x.dtype == np.float64 else 1))
-own_choice = Kernel(lambda x: x[int(x.dtype != np.float64)], lambda dy, x: dy * np.eye(2)[int(x.dtype != np.float64)])
+own_choice = Kernel(
+    lambda x: x[int(x.dtype != np.float64)], lambda dy, x: dy * np.eye(x.size)[int(x.dtype != np.float64)]
+)
 # The witness sums in pairs, and so has none of the running sum's noise.
 exact_in_float64 = tile(20000)._replace(
     backward=lambda dy, x: dy.T.copy().sum(1) if x.dtype == np.float64 else np.cumsum(dy, 0)[-1]
@@ -180,7 +182,11 @@ NEEDED = {
     "narrow-inside": {"float32": verdicts("fail", "pass", computing_in("float32", softmax).scaled(0), normal(4))},
     "fixed-grid": {"five decimals": verdicts("inconclusive", "fail", five_decimals, 5 * normal(4))},
     "other-function": {"1% off": verdicts("pass", "fail", other_in_float64, normal(3), "float32")},
-    "chance-distance": {"a choice": verdicts("pass", "inconclusive", own_choice, [1, 1.05], "bfloat16")},
+    "chance-distance": {
+        "a choice": verdicts("pass", "inconclusive", own_choice, [1, 1.05], "bfloat16"),
+        "one between neighbours": verdicts("pass", "inconclusive", own_choice, [1, 1.008], "bfloat16"),
+        "one between ties": verdicts("pass", "inconclusive", own_choice, [1, 1, 2], "bfloat16"),
+    },
     "wrong-witness": {"doubled": verdicts("pass", "inconclusive", wrong_in_float64, normal(300), "float32")},
     "symmetric-input": {"a triangle": verdicts("inconclusive", "fail", triangle_sum, [[2, 0.6], [0.6, 1]])},
 }

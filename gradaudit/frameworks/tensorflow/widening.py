@@ -67,6 +67,21 @@ def _rounds_to_integers(kind: str, inputs: Any, outputs: Any) -> bool:
     return (is_rounding or (kind == "Cast" and outputs[0].dtype.name in SHORT_INTEGERS)) and inputs[0].dtype.is_floating
 
 
+def _in_order(graph: Any) -> list[Any]:
+    """As they were made, but each after its inputs: a loop that is differentiated gets inputs younger than itself."""
+    ordered: dict[Any, None] = {}
+
+    def add(op: Any) -> None:
+        if op not in ordered:
+            for x in op.inputs if op.type != "Merge" else ():
+                add(x.op)
+            ordered[op] = None
+
+    for op in graph.get_operations():
+        add(op)
+    return list(ordered)
+
+
 def _inline_functions(undo: ExitStack) -> None:
     undo.callback(tf.config.run_functions_eagerly, tf.config.functions_run_eagerly())
     tf.config.run_functions_eagerly(True)
@@ -115,7 +130,7 @@ class Widened:
                 needed.add(tensor.op)
                 waiting += tensor.op.inputs
         copies, loops = dict[Any, Any](), []
-        for op in source.get_operations():
+        for op in _in_order(source):
             # Also where it is not needed, so that it has one number in the forward and the backward pass.
             is_taken = _rounds_to_integers(op.type, op.inputs, op.outputs) and self._quantisers.takes_integer()
             if op not in needed:
