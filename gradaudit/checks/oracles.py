@@ -43,6 +43,8 @@ class Oracles:
     def __init__(self, subject: Program, build: Build, reference: Reference | None) -> None:
         self._subject, self._build, self._reference = subject, build, reference
         self._programs: dict[tuple[str, str], Program | str] = {}  # or why there is none
+        self._gaps: dict[Program | None, float] = {}  # of the versions that a failure showed to be other functions
+        self.witness = cache(self._witness)
         self._cheapest = cache(replays.for_oracle)
         self.refused: dict[str, str] = {}
         self._own = dtypes.real(subject.call.dtype)
@@ -78,7 +80,11 @@ class Oracles:
 
     def other_function(self, oracle: Oracle) -> float:
         """How far the oracle's value is from the subject's. If not 0, it can convict only of a gross error."""
-        return oracle.disagreement or self._compiled_distance(oracle) or self._chance_distance(oracle)
+        gap = oracle.disagreement or self._compiled_distance(oracle) or self._chance_distance(oracle)
+        if gap:  # so it is no witness either
+            self._gaps[oracle.program] = gap
+            self.witness.cache_clear()
+        return gap
 
     def _compiled_distance(self, oracle: Oracle) -> float:
         """Whether compiling changes the function, as a compiler's own random stream does, seen in high precision."""
@@ -118,7 +124,7 @@ class Oracles:
         """The subject's own code, in the highest precision in which it is the same function."""
         return next(oracle.program for oracle in self if oracle.program and not oracle.disagreement)
 
-    def witness(self, reverse: bool) -> Function | None:
+    def _witness(self, reverse: bool) -> Function | None:
         """The most precise eager autodiff of the same function, if there is one apart from the subject."""
         subject = self._subject
         for precision in ("float64", "float32"):
@@ -127,7 +133,7 @@ class Oracles:
                 self.refuse(name, program)
             elif program is subject or program.limits.eps > subject.limits.eps:
                 return None
-            elif gap := self._gap(self._cheapest(program).value, program.y):
+            elif gap := self._gaps.get(program) or self._gap(self._cheapest(program).value, program.y):
                 self.refuse(name, off_by(gap))
             else:
                 try:

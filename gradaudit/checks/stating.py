@@ -1,7 +1,7 @@
 """A derivative as a problem for the judge."""
 
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -32,7 +32,6 @@ class Stating:
 
     def __post_init__(self) -> None:
         self.real = self._function_of(self.subject)
-        self._witness = cache(lambda oracles: oracles.witness(self.mode.reverse))
 
     def problem(self, judged: Program, oracles: Oracles, oracle: Oracle) -> Problem:
         """`judged` is the subject, or a version of it."""
@@ -49,7 +48,7 @@ class Stating:
             round_point=judged.inputs.round,
             round_vector=partial((judged.outputs if reverse else judged.inputs).round, compact=True),
             oracle=oracle.differences,
-            find_witness=partial(self._witness, oracles),
+            find_witness=partial(oracles.witness, reverse),
             streams=self.streams,
             origin=Origin(self.mode.order, self.function.x.size, float(largest(self.function.y))),
             bound=self.bound,

@@ -119,6 +119,16 @@ other_in_float64 = wave._replace(forward=lambda x: wave.forward(x) * (1.01 if x.
 own_choice = Kernel(
     lambda x: x[int(x.dtype != np.float64)], lambda dy, x: dy * np.eye(x.size)[int(x.dtype != np.float64)]
 )
+
+
+def _window(x):
+    return slice(2, 4) if x.dtype == np.float64 else slice(0, 2)
+
+
+own_window = Kernel(
+    lambda x: np.array([x[_window(x)].max(), x[4]]),
+    lambda dy, x: dy[0] * np.eye(5)[_window(x)][x[_window(x)].argmax()] + dy[1] * np.eye(5)[4],
+)
 # The witness sums in pairs, and so has none of the running sum's noise.
 exact_in_float64 = tile(20000)._replace(
     backward=lambda dy, x: dy.T.copy().sum(1) if x.dtype == np.float64 else np.cumsum(dy, 0)[-1]
@@ -201,6 +211,7 @@ OTHERS = {
     "a tail in sums": ("pass", tanh.only_in("bfloat16"), 2 * normal(3000), "bfloat16"),
     "an ignored input": ("pass", cancelled_constants, normal(300, seed=9), "bfloat16"),
     "another choice in the witness": ("pass", own_choice, [1, 1.005], "float16"),
+    "such a witness at a tie": ("pass", own_window, [1, 1, 0.5, 1.05, 2], "bfloat16"),
     "too sensitive": ("inconclusive", tanh, [5.0], "float16"),
     "a long sum with no witness": ("pass", no_witness(tile(20000), "float32"), [0.3, 0.4], "float32"),
     "NaN beside infinite slopes": ("fail", nan_at_four, [0] * 9 + [4, 1], "float64", "forward"),
