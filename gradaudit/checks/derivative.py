@@ -27,6 +27,7 @@ from gradaudit.support.errors import UsageError, survivable
 
 _GROSS = 20  # an error this many times the oracle's distance from the subject is not that distance's doing
 _LONGEST_SIDE = 2**12  # of a Jacobian that is asked for; a dozen such matrices take 1.5 GiB
+_BY_REFERENCE = "reference gradient"
 _SYMMETRIC_ONLY = Because(
     Cause.SYMMETRIC_INPUT,
     "an input is exactly symmetric, and the gradient is right for symmetric changes only; "
@@ -99,7 +100,7 @@ def _by_best_oracle(stating: Stating, oracles: Oracles, reference: Reference | N
     progress.doing("finding an oracle")
     versions = Versions(stating.function, stating.mode)
     # A reference's own gradient may follow another rule through a quantiser.
-    is_declared = bool(reference and reference.program) and as_it_is().passed
+    is_declared = reference and reference.program and (as_it_is().passed or as_it_is().oracle == _BY_REFERENCE)
     if not is_declared and (judgement := without_quantisers(stating, versions)):
         # Differences in float32 cannot tell a plain `round` from a straight-through one, so those of the op have a say.
         is_sure = judgement.passed or versions.found.precision == "float64"
@@ -173,7 +174,7 @@ def _by_reference_gradient(judgement: Judgement, reference: Reference) -> Judgem
     size = subject.x.size if problem.reverse else subject.y.size
     product = or_nan(replays.products(program, problem.reverse), size)
     outcome = judge.by_reference(problem, product)
-    second = Judgement(subject, problem, outcome, "reference gradient", refused=judgement.refused)
+    second = Judgement(subject, problem, outcome, _BY_REFERENCE, refused=judgement.refused)
     # Differences that saw only sums, or a few entries, leave the last word to a comparison of every entry.
     is_better = second.passed and (not judgement.passed or second.outcome.judged > 2 * judgement.outcome.judged)
     return second if second.outcome.failed or (is_better and not judgement.outcome.failed) else judgement

@@ -49,7 +49,9 @@ def test_a_lack_of_memory_is_an_error_wherever_it_comes(hungry, where):
 
     def forward(x):
         is_wide = "64" in str(x.dtype)
-        if where == "forward" or (where == "oracle" and is_wide) or (where == "step" and is_wide and x[0] != point[0]):
+        # Reading a value keeps JAX from tracing it, which would give an oracle that never runs this code.
+        has_moved = where in ("oracle", "step") and bool(x[0] != point[0])
+        if where == "forward" or (is_wide and (where == "oracle" or has_moved)):
             allocate()
         return fw.sin(x)
 

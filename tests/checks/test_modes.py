@@ -146,8 +146,9 @@ def test_a_reference_in_the_framework_has_its_gradient_compared():
         return with_backward(tf.round, lambda x, dy: slope * dy)
 
     assert check(rounded(1), X, reference=rounded(1)).verdict == "pass"
-    result = check(rounded(2), X, reference=rounded(1))
-    assert (result.verdict, result.oracle) == ("fail", "reference gradient")
+    for ours, theirs in ((2, 1), (1, 2)):
+        result = check(rounded(ours), X, reference=rounded(theirs))
+        assert (result.verdict, result.oracle) == ("fail", "reference gradient")
 
 
 def test_a_reference_may_choose_otherwise_at_a_kink():

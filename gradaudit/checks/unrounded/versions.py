@@ -1,7 +1,6 @@
 """What a call rounds to, and the programs that do not."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -41,8 +40,10 @@ class Versions:
     def look_backward(self) -> None:
         """A backward pass may have a quantiser of its own."""
         if self.is_visible and (self._mode.steps[0].reverse if self._mode.steps else self._mode.reverse):
-            with suppress(Exception):  # the versions that need it will raise the same
+            try:
                 self._of_function(self.found).look(np.ones(self._function.outputs.size), self._function.outputs)
+            except survivable():
+                return  # the versions that need it will raise the same
 
     def try_another_way(self) -> bool:
         """False if the forward pass runs in none that is left."""
