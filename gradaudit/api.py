@@ -152,7 +152,10 @@ def locate(
         with bar.shown(sys.stderr, found.total) as starting:
             found.run(starting)
     report = found.report()
+    folder = Path(save or "").expanduser()
     for culprit in report.culprits if save is not None else ():
-        saved = culprit_file.saved(recorder.backend, found.call_of(culprit))
-        report.saved[culprit.op] = str(files.write_into(Path(save or "").expanduser(), saved.name, saved.content))
+        if not (subject := found.subjects[culprit.op]).check:
+            saved = culprit_file.saved(recorder.backend, subject.unit)
+            name = culprit_file.free_name(folder, saved.name, report.saved.values())
+            report.saved[culprit.op] = str(files.write_into(folder, name, saved.content))
     return report

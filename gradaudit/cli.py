@@ -169,8 +169,12 @@ def run(
     """,
 )
 def locate(
-    script: Annotated[Path, Argument(metavar="SCRIPT.py", help="A training script. It needs no change.")],
+    script: Annotated[str, Argument(metavar="SCRIPT.py", help="A training script. It needs no change.")],
     args: Annotated[list[str] | None, Argument(metavar="[-- ARGS]", help="The script's own arguments.")] = None,
+    module: Annotated[bool, Option("--module", "-m", help="The script is a module, as for python -m.")] = False,
+    step: Annotated[
+        str | None, Option(metavar="N|nonfinite", help="Train until this step, or the first NaN. Default: 1.")
+    ] = None,
     budget: Annotated[float | None, Option(metavar="SECONDS", help="For the audit; likely units come first.")] = None,
     only: Annotated[list[str] | None, Option(metavar="UNIT", help="Audit only this path, name or glob.")] = None,
     save: Annotated[
@@ -187,15 +191,18 @@ def locate(
 ) -> int:
     """Find the faulty op or layer in a training script.
 
-    The script is stopped at its first backward pass, and each part of that step is audited. Exits as run does.
+    The script is stopped after one step, and each part of that is audited. Exits 1 for a fault, and 2 for a gap.
     """
     from gradaudit.commands import flags
     from gradaudit.commands.locate import Locate
+    from gradaudit.locating.script import Script
     from gradaudit.locating.search_options import SearchOptions
 
     settings = flags.over_known(config, locals())
     options = SearchOptions(budget, only or (), settings.known, settings.allow, settings.seed)
-    return Locate(script.expanduser(), args or (), settings, options, save.expanduser(), verbose, logs).run()
+    return Locate(
+        Script.of(script, module, args or (), step), settings, options, save.expanduser(), verbose, logs
+    ).run()
 
 
 @app.command(

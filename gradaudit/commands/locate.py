@@ -1,5 +1,6 @@
 """gradaudit locate"""
 
+import gc
 import io
 import multiprocessing
 import os
@@ -7,20 +8,22 @@ import shlex
 import sys
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, redirect_stderr, redirect_stdout
+from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
 from gradaudit.commands import output, signals, stdio
+from gradaudit.frameworks.recording.loop import NON_FINITE
 from gradaudit.frameworks.recording.recorder import Recorder
 from gradaudit.frameworks.recording.units import Recording
 from gradaudit.locating import culprit_file, script
+from gradaudit.locating.script import Script
 from gradaudit.locating.search import Search
 from gradaudit.locating.search_options import SearchOptions
-from gradaudit.model.result import Run
+from gradaudit.model.result import Result, Run
 from gradaudit.model.step_report import Report
 from gradaudit.reports import bar, files, screen, terminal, tree
 from gradaudit.reports import write as write_report
@@ -28,11 +31,12 @@ from gradaudit.support.errors import UsageError
 from gradaudit.sweep import gate, survey
 from gradaudit.sweep.settings import Settings
 
+_exit = os._exit  # before it is kept from the script
+
 
 @dataclass
 class Locate:
-    path: Path
-    args: Sequence[str]
+    script: Script
     settings: Settings
     options: SearchOptions
     save: Path
@@ -48,8 +52,8 @@ class Locate:
         scripts_output = stdio.own(stderr=self.settings.format != "table")
         try:
             with self._claims, signals.interruptible(), redirect_stdout(scripts_output):
-                self._claims.enter_context(output.claimed(self.settings.out_paths))
-                script.run(self.path, self.args, self._finish)
+                self._claims.enter_context(output.claimed(self.settings.out_paths if _is_first_rank() else []))
+                script.run(self.script, self._finish, self._refuse)
         except signals.Interrupted as signal:
             return signal.code
         except script.ScriptError as error:
@@ -57,11 +61,14 @@ class Locate:
                 output.console(stderr=True).print(screen.Unbroken(terminal.text(f"  {place}")))
             raise
 
-    def _finish(self, recorder: Recorder, recording: Recording) -> NoReturn:
-        """The script never gets its turn again: its `finally` or `atexit` might save over a checkpoint."""
+    def _refuse(self, why: str) -> NoReturn:
+        output.print_errors([why])
+        self._leave(2)
+
+    def _finish(self, recorder: Recorder, conclude: Callable[[], Recording]) -> NoReturn:
         code = 2
         try:
-            code = self._audit(recorder, recording)
+            code = self._audit(recorder, conclude())
         except UsageError as error:
             output.print_errors([str(error)])
         except signals.Interrupted as signal:
@@ -69,13 +76,22 @@ class Locate:
         except Exception:
             traceback.print_exc(file=stdio.own(stderr=True))
         finally:
+            self._leave(code)
+
+    def _leave(self, code: int) -> NoReturn:
+        """The script never gets its turn again: its `finally` or `atexit` might save over a checkpoint."""
+        try:
             if lost := stdio.lost_output():
                 output.print_errors([lost])
+                code = code or 2
             self._claims.close()
             for child in multiprocessing.active_children():  # such as a data loader's
                 child.kill()
-            stdio.own(stderr=True).flush()
-            os._exit(code or 2 * bool(lost))
+            for file in (item for item in gc.get_objects() if issubclass(type(item), io.IOBase)):
+                with suppress(Exception):  # it is closed, or is not for writing
+                    file.flush()
+        finally:
+            _exit(code)
 
     def _audit(self, recorder: Recorder, recording: Recording) -> int:
         search, interrupted = Search(recorder, recording, self.options), 0
@@ -90,17 +106,22 @@ class Locate:
             except signals.Interrupted as signal:
                 interrupted = signal.code
         os.chdir(self._home)
-        report, trouble = search.report(), list[str]()
-        results = [*report.results, *search.gaps()]
+        if interrupted:
+            self._show(recorder, search, recording.step, is_complete=False)
+            return interrupted
+        search.subjects.merge(recorder.of_all_ranks(search.subjects.outcomes()))
+        code = self._show(recorder, search, recording.step, is_complete=True) if _is_first_rank() else 0
+        stdio.own().flush()
+        return max(recorder.of_all_ranks(code))  # a launcher ends all ranks when one fails, so none leaves before
+
+    def _show(self, recorder: Recorder, search: Search, step: int, is_complete: bool) -> int:
+        report, results, trouble = search.report(), search.subjects.results(), list[str]()
         environment = survey.environment([recorder.backend], self.settings)
-        settings = {"script": str(self.path), "args": list(self.args), "strict": self.settings.strict}
-        run = Run(
-            environment | {"seconds": round(time.monotonic() - self._start, 2)}, settings, results, not interrupted
-        )
-        commands = self._save(recorder, search, report, trouble)
-        for path in (
-            self.settings.out_paths if not interrupted else (p for p in self.settings.out_paths if not p.exists())
-        ):
+        environment |= {"seconds": round(time.monotonic() - self._start, 2)}
+        settings = {"script": self.script.name, "args": list(self.script.args), "strict": self.settings.strict}
+        commands = {each.op: self._command(recorder, search, report, each, step, trouble) for each in report.culprits}
+        run = Run(environment, settings, results, is_complete, outline=tree.outline(report, commands))
+        for path in (path for path in self.settings.out_paths if is_complete or not path.exists()):
             try:
                 write_report(run, path)
             except UsageError as error:
@@ -110,20 +131,29 @@ class Locate:
         else:
             output.print_run(run, self.settings.format, self.verbose)
             output.console(stderr=True).print(terminal.text(tree.closing_line(report)))
-        decision = gate.decide(results, strict=self.settings.strict)
-        output.print_errors([] if interrupted else [*trouble, decision.cause])
-        return interrupted or decision.code or 2 * bool(trouble)
+        decision = gate.of_step(results, self.settings.strict)
+        output.print_errors([*trouble, decision.cause] if is_complete else [])
+        return decision.code or 2 * bool(trouble)
 
-    def _save(self, recorder: Recorder, search: Search, report: Report, trouble: list[str]) -> dict[str, str]:
-        """Each culprit's tensors. Returns the command that checks it alone."""
-        commands = {}
-        for culprit in report.culprits:
-            saved = culprit_file.saved(recorder.backend, search.call_of(culprit))
-            words = ["locate", str(self.path), "--only", culprit.op, *["--"] * bool(self.args), *self.args]
+    def _command(
+        self, recorder: Recorder, search: Search, report: Report, culprit: Result, step: int, trouble: list[str]
+    ) -> str:
+        """The one that checks a culprit alone, on its tensors if it has some to save."""
+        subject = search.subjects[culprit.op]
+        # A step that was only watched for a NaN has no units yet.
+        chosen = [] if subject.check and self.script.step == NON_FINITE else ["--only", culprit.op]
+        words = self.script.command(*chosen, step=step)
+        if not (subject.check or subject.is_of_another_rank):
+            saved = culprit_file.saved(recorder.backend, subject.unit)
             try:
-                report.saved[culprit.op] = path = str(files.write_into(self.save, saved.name, saved.content))
-                words = ["run", saved.spec, "--inputs", path, "--dtype", culprit.dtype] if saved.spec else words
+                name = culprit_file.free_name(self.save, saved.name, report.saved.values())
+                report.saved[culprit.op] = path = str(files.write_into(self.save, name, saved.content))
+                mode = ["--mode", culprit.mode] * (culprit.mode != "reverse")
+                words = ["run", saved.spec, "--inputs", path, "--dtype", culprit.dtype, *mode] if saved.spec else words
             except UsageError as error:
                 trouble.append(str(error))
-            commands[culprit.op] = shlex.join(["gradaudit", *words])
-        return commands
+        return shlex.join(["gradaudit", *words])
+
+
+def _is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"

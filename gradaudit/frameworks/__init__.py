@@ -14,6 +14,7 @@ from gradaudit.support.errors import UsageError
 
 if TYPE_CHECKING:
     from gradaudit.frameworks.interface.backend import Backend
+    from gradaudit.frameworks.recording.loop import Loop
     from gradaudit.frameworks.recording.recorder import Recorder
 
 DEFAULT = "tensorflow"  # which is always installed
@@ -38,6 +39,16 @@ def recorder(name: str) -> "Recorder":
         raise UsageError(f"{name} has no autodiff, so there is no step to record; use check with backward=")
     backend = load(name)
     return importlib.import_module(f"{__name__}.{name}.recorder").RECORDER(backend)
+
+
+def follow(package: str, loop: "Loop") -> None:
+    """A script has imported it."""
+    if package == "keras":
+        importlib.import_module(f"{__name__}.keras.training_loop").follow(loop)
+    elif package == "optax":
+        importlib.import_module(f"{__name__}.jax.optax_states").Optax(loop)
+    else:
+        recorder(package).follow(loop)
 
 
 def of_module(name: str) -> str | None:

@@ -4,25 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from gradaudit.frameworks.recording import call_sites
-from gradaudit.frameworks.recording.units import Unit
 from gradaudit.locating import non_finite
 from gradaudit.model.causes import Cause
 from gradaudit.model.prose import listed
 from gradaudit.model.result import Diagnosis, Fault, Result
 
 _NAMED_PATHS = 5
-
-
-def explain_stops(result: Result, unit: Unit) -> str | None:
-    """Adds a failed unit's stop-gradients to its diagnosis, and returns the line of the first."""
-    stops = [stop for stop in unit.stop_lines if stop]
-    if result.verdict != "fail" or not stops or not result.diagnosis or "nan" in result.diagnosis.patterns:
-        return None
-    for patterns in (result.diagnosis.patterns, *(fault.patterns for fault in result.diagnosis.faults)):
-        patterns.append("stop-gradient")
-    places = ", and at ".join(f"{stop}: {call_sites.text(stop)}" for stop in stops)
-    result.diagnosis.hints.append(f"a gradient is stopped at {places}")
-    return stops[0]
 
 
 def not_finite(origin: non_finite.Origin) -> Result:

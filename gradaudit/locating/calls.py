@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gradaudit.frameworks.recording import nesting
-from gradaudit.frameworks.recording.units import is_value
+from gradaudit.frameworks.recording.values import is_value
 from gradaudit.locating.parts import Part
 
 _MOST_CALLS = 32

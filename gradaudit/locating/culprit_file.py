@@ -1,16 +1,19 @@
 """A culprit's tensors as a file, and the command that checks it alone on them."""
 
 import ast
+import itertools
 import os
 import re
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gradaudit.frameworks.interface.backend import Backend
 from gradaudit.frameworks.recording import nesting
-from gradaudit.frameworks.recording.units import Unit, is_value
+from gradaudit.frameworks.recording.units import Unit
+from gradaudit.frameworks.recording.values import is_value
 from gradaudit.locating.parts import Part
 from gradaudit.model.arguments import Args, Tensor
 from gradaudit.ops import inputs
@@ -45,6 +48,17 @@ def saved(backend: Backend, unit: Unit) -> Saved:
     stem = re.sub(r"[^\w.-]+", "-", unit.op).strip("-.")
     stem = stem if 0 < len(stem) <= _LONGEST_STEM else f"{stem[:_LONGEST_STEM]}-{stable_seed(ascii(unit.op)):x}"
     return Saved(f"{stem}.npz", content, _spec(unit) if is_whole else None)
+
+
+def free_name(folder: Path, name: str, taken: Collection[str]) -> str:
+    """One that no other culprit has, in any letter case, and that is no file but one of an earlier audit."""
+    names = (f"{Path(name).stem}-{number}.npz" if number > 1 else name for number in itertools.count(1))
+    others = {Path(path).name.lower() for path in taken}
+    return next(
+        it
+        for it in names
+        if it.lower() not in others and (inputs.is_ours(folder / it) or not os.path.lexists(folder / it))
+    )
 
 
 def _spec(unit: Unit) -> str | None:

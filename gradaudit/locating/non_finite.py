@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gradaudit.checks.subject.program import Program
 from gradaudit.frameworks.recording.recorder import Recorder
-from gradaudit.frameworks.recording.units import Recording, Unit, Value
+from gradaudit.frameworks.recording.units import Recording, Unit
+from gradaudit.frameworks.recording.values import Value
 from gradaudit.locating.parts import Part
 from gradaudit.model.result import Entry
 from gradaudit.support.errors import survivable
@@ -23,7 +23,7 @@ class Origin(NamedTuple):
 
 def find(recorder: Recorder, recording: Recording, parts: Sequence[Part]) -> Origin | None:
     """None if the loss and every weight's gradient are finite. One that is masked on its way does no harm."""
-    if not np.isfinite(recording.loss).all():
+    if not all(np.isfinite(loss).all() for loss in recording.losses):
         return _in_forward(recording.root)
     if not any(weight.is_spoilt for weight in recording.weights):
         return None
@@ -42,10 +42,7 @@ def find(recorder: Recorder, recording: Recording, parts: Sequence[Part]) -> Ori
 def _made_by(recorder: Recorder, part: Part) -> Origin | None:
     """Whether the part alone spoils a gradient that the step found spoilt, given a finite upstream gradient."""
     try:
-        with recorder.backend.context.session(part.unit.device, tf32=False), np.errstate(all="ignore"):
-            program = Program.of(part.bind(recorder, False, math.inf, (), 0), "eager")
-            upstream = [np.where(np.isfinite(array), array, 1) for _, array in sorted(part.upstream().items())]
-            gradient = program.product(True, program.x, program.outputs.pack(upstream))
+        program, gradient = part.gradient(recorder)
     except survivable():
         return None
     for value, slot, block in zip(part.inputs.values(), program.inputs.slots, program.inputs.blocks, strict=False):

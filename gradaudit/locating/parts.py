@@ -5,6 +5,7 @@ outputs. That leaves its own code, so a child's fault is not its fault, and a wh
 """
 
 import copy
+import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -13,10 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradaudit.checks.subject.call import Call
+from gradaudit.checks.subject.program import Program
 from gradaudit.frameworks.interface.capabilities import Capabilities
 from gradaudit.frameworks.recording import nesting
 from gradaudit.frameworks.recording.recorder import Recorder
-from gradaudit.frameworks.recording.units import Callee, Unit, Value, is_value
+from gradaudit.frameworks.recording.units import Stop, Unit
+from gradaudit.frameworks.recording.values import Value, closure
+from gradaudit.locating.replay import Replay, TraceReplay
 from gradaudit.locating.substitutes import StandIns
 from gradaudit.model import dtypes
 from gradaudit.model.arguments import Args
@@ -44,10 +48,13 @@ class Part:
     inputs: dict[str, Value]  # the differentiated ones
     exits: dict[str, Exit]  # those that the loss depends on
     fixed: dict[str, Value]  # weights that are too large to be worth it
+    opened: frozenset[Stop] = frozenset()  # stops that are to let the gradient through
 
     @classmethod
     def of(cls, unit: Unit, is_cut: bool) -> "Part | None":
         """None if there is no gradient in it to judge."""
+        if unit.trace and not is_cut:
+            return None
         is_cut = is_cut and not unit.is_hand_written and not unit.hook_name
         exits = {f"y{path}": Exit(None, path, value) for path, value in unit.outputs.items()}
         inputs = {name: value for name, value in unit.inputs.items() if value.wants_gradient}
@@ -62,8 +69,15 @@ class Part:
             wanted = [(p, v) for p, v in results if v.wants_gradient or (v.is_live and not child.has_gradients)]
             inputs = _named(inputs, ((f"{label}(){p}", v) for p, v in wanted if v.maker is not unit))
         if is_cut:
-            inputs = {name: value for name, value in inputs.items() if unit.is_opaque or value in unit.reads}
-            exits = {name: each for name, each in exits.items() if each.value.maker is unit}
+            # What a child gave without autodiff may be handed on untouched, and is still the caller's doing.
+            read = unit.reads | unit.stops.keys() if not unit.trace else unit.reads
+            inputs = {name: value for name, value in inputs.items() if unit.is_opaque or value in read}
+            exits = {name: each for name, each in exits.items() if each.value.maker is unit or each.value in unit.stops}
+        if unit.trace:
+            exits = {name: each for name, each in exits.items() if each.value in unit.trace.made}
+        else:
+            cut_off = _behind_idle_stops(inside)
+            inputs = {name: value for name, value in inputs.items() if value not in cut_off}
         inputs = _distinct({name: v for name, v in inputs.items() if v.held.size}, lambda value: value)
         exits = _distinct({name: e for name, e in exits.items() if e.value.is_needed}, lambda each: each.value)
         has_inputs = inputs or (unit.is_hand_written and unit.outside)
@@ -93,7 +107,7 @@ class Part:
         if unit.is_hand_written:
             function = _direct(recorder.surrounded(unit, is_widened), stand_ins.arguments(), self._positions())
         else:
-            function = _Replay(recorder, self, stand_ins)
+            function = (TraceReplay if unit.trace else Replay)(recorder, self, stand_ins)
             # Its weights are among the inputs already, and its children's are none of its business.
             backend = copy.copy(backend)
             backend.can = replace(backend.can, state=Capabilities.state)
@@ -107,8 +121,26 @@ class Part:
         call = Call.bind(backend, target, args, dtype, device=unit.device, seed=seed, options=options)
         return call if unit.is_hand_written else replace(call, watched=call.watched._replace(free_weights=()))
 
+    def gradient(self, recorder: Recorder) -> tuple[Program, np.ndarray]:
+        """Of all its inputs, for the real upstream gradient as far as that is finite."""
+        with recorder.backend.context.session(self.unit.device, tf32=False), np.errstate(all="ignore"):
+            program = Program.of(self.bind(recorder, False, math.inf, (), 0), "eager")
+            upstream = [np.where(np.isfinite(array), array, 1) for _, array in sorted(self.upstream().items())]
+            upstream = upstream if any(array.any() for array in upstream) else list(map(np.ones_like, upstream))
+            return program, program.product(True, program.x, program.outputs.pack(upstream))
+
     def _positions(self) -> dict[str, str]:
         return {name: each.path for name, each in self.exits.items()}
+
+
+def _behind_idle_stops(units: list[Unit]) -> set[Value]:
+    """As far as the units' own code goes."""
+
+    def behind(is_live: bool) -> set[Value]:
+        stops = (value for unit in units for value in unit.stops if value.is_needed and value.is_live == is_live)
+        return closure(stops, lambda value: value.parents if value.maker in units else ())
+
+    return behind(False) - behind(True)
 
 
 def _too_large(inputs: dict[str, Value]) -> dict[str, Value]:
@@ -140,63 +172,6 @@ def _direct(run: Callable[..., Any], arguments: Callable[..., Any], paths: dict[
 
 def _has_dtype(item: Any) -> bool:
     return hasattr(item, "dtype")
-
-
-class _Replay:
-    def __init__(self, recorder: Recorder, part: Part, stand_ins: StandIns) -> None:
-        self._recorder, self._part, self._stand_ins = recorder, part, stand_ins
-        self._units = [part.unit] if part.is_cut else [unit for unit in part.unit.walk() if not unit.is_hand_written]
-        self._exits: dict[int | None, dict[str, Exit]] = {}
-        for name, each in part.exits.items():
-            self._exits.setdefault(each.child, {})[name] = each
-
-    def __call__(self, *tensors: Any) -> dict[str, Any]:
-        recorder, unit, backend = self._recorder, self._part.unit, self._recorder.backend
-        precision, current = self._stand_ins.given(tensors)
-        current |= {value: self._stand_ins.constant(value, precision) for value in self._part.fixed.values()}
-        waiting, outputs = list(enumerate(unit.children))[::-1], dict[str, Any]()
-
-        def thawed(frozen: Any) -> Any:
-            def thaw(path: str, leaf: Any) -> Any:
-                if is_value(leaf) and leaf not in current:
-                    current[leaf] = backend.can.copy(self._stand_ins.constant(leaf, precision))
-                if is_value(leaf):
-                    current[leaf] = recorder.dress(current[leaf], leaf)
-                return current[leaf] if is_value(leaf) else backend.can.copy(leaf)
-
-            return nesting.mapped(frozen, lambda item: is_value(item) or backend.is_tensor(item), thaw)
-
-        def leave(position: int | None, found: dict[str, Any]) -> None:
-            exits = self._exits.get(position, {})
-            outputs.update({name: backend.can.copy(found[each.path]) for name, each in exits.items()})
-
-        def stand_in(callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            position, child = waiting.pop() if waiting else (0, None)
-            if child is None or child.callee.name != callee.name:
-                raise RuntimeError(f"it called {callee.name}, which it had not called at this point of the step")
-            found = nesting.leaves(child.arguments(args, kwargs), backend.is_tensor)
-            leave(position, found)
-            # A child may hand back what it was given.
-            current.update({v: found[p] for p, v in child.inputs.items() if v.maker is unit and p in found})
-            if child.random_after is not child.random_before:
-                recorder.set_random_state(child.random_after)
-            returned = thawed(child.returned)
-            # Copies lose their gradient where the caller has switched autodiff off.
-            return returned if child.has_gradients else nesting.mapped(returned, backend.is_tensor, copied)
-
-        def copied(path: str, tensor: Any) -> Any:
-            return backend.can.copy(tensor)
-
-        def really(callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            return callee.run(*args, **kwargs)
-
-        outside = {value: tensor for value, tensor in current.items() if value.origin is not None}
-        args, kwargs = thawed(unit.args), thawed(unit.kwargs)
-        recorder.set_random_state(unit.random_before)
-        with recorder.replaying(self._units, outside, precision, stand_in if self._part.is_cut else really):
-            returned = unit.callee.run(*args, **kwargs)
-        leave(None, nesting.leaves({"": returned}, backend.is_tensor))
-        return {name: outputs[name] for name in self._part.exits}
 
 
 def _label(child: Unit, unit: Unit) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gradaudit.frameworks.recording import nesting
 from gradaudit.frameworks.recording.recorder import Recorder
-from gradaudit.frameworks.recording.units import Value, is_value
+from gradaudit.frameworks.recording.values import Value, is_value
 from gradaudit.model import dtypes
 from gradaudit.model.arguments import Tensor
 

@@ -9,9 +9,12 @@ from gradaudit.checks import entry, running
 from gradaudit.checks.judgement import Checked
 from gradaudit.frameworks.recording.recorder import Recorder
 from gradaudit.judge.accuracy import NO_DIGIT
+from gradaudit.judge.tolerance import ROUNDINGS, largest
 from gradaudit.locating.parts import Part
+from gradaudit.locating.subjects import BY_DESIGN
 from gradaudit.model.causes import Cause
 from gradaudit.model.result import Notice, Result
+from gradaudit.support.errors import survivable
 
 _LARGE = 2**20  # elements
 
@@ -35,9 +38,33 @@ class Judge:
             # As when the maximum that is taken off before a softmax is detached.
             result = self._examine(whole, True)
         if result.verdict == "fail" and unit.stop_lines == [None]:
-            result = Result.of(Cause.UNSUPPORTED, "the framework's own code stops a gradient here, by design")
+            result = Result.of(Cause.UNSUPPORTED, BY_DESIGN)
+        if result.verdict == "pass" and unit.is_differentiated_twice:
+            result = self._at_second_order(part, result)
+        if result.verdict != "error" and unit.trace and not self._repeats(part):
+            result = Result.of(
+                Cause.BROKEN, "its own code gives other values the second time; move the loss into a layer"
+            )
         result.seconds = time.perf_counter() - start
         return result, part.is_cut or not unit.children
+
+    def _at_second_order(self, part: Part, first: Result) -> Result:
+        second = self._examine(part, part.is_narrow, mode="reverse-reverse")
+        if second.verdict == "pass" or second.cause == Cause.ONLY_ZEROS:
+            add_reason(first, "its second derivative is right too")
+            return first
+        second.mode = "reverse-reverse"
+        add_reason(second, "the loss holds a derivative, so this backward pass is differentiated itself")
+        return second
+
+    def _repeats(self, part: Part) -> bool:
+        """A trace is our copy of the code, so it must first show that it is a true one."""
+        try:
+            program, _ = part.gradient(self.recorder)
+        except survivable():
+            return True  # the verdict says so already
+        held = program.outputs.pack([each.value.held for _, each in sorted(part.exits.items())])
+        return largest(program.y - held) <= ROUNDINGS * program.limits.eps * largest(held)
 
     def _at_best(self, part: Part) -> Result:
         """Half precision can hide a fault of a few per cent, which float32 shows in the same code."""
@@ -54,7 +81,7 @@ class Judge:
             return wide
         return wide if wide.verdict == "pass" != result.verdict else result
 
-    def _examine(self, part: Part, is_widened: bool, explain: bool = True) -> Result:
+    def _examine(self, part: Part, is_widened: bool, explain: bool = True, mode: str = "reverse") -> Result:
         backend, unit, dtype = self.recorder.backend, part.unit, ""
 
         def case() -> Checked:
@@ -62,7 +89,7 @@ class Judge:
             call = part.bind(self.recorder, is_widened, self.deadline, self.allow, self.seed)
             # The situations try a backward pass, and a layer's own code has only the framework's.
             in_training, dtype = unit.callee.kind == "gradient" and not is_widened, call.dtype
-            return entry.examine(call, "reverse", "eager", None, explain=explain, situations=in_training)
+            return entry.examine(call, mode, "eager", None, explain=explain, situations=in_training)
 
         result = running.run(backend, unit.device, False, case).result
         # It did not raise in the step, so this is our doing.

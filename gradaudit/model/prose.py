@@ -124,6 +124,10 @@ def overview(result: Result) -> str:
     return printable("\n".join(filter(None, lines)))
 
 
+def counted(number: int, noun: str, ending: str = "s") -> str:
+    return f"{number:,} {noun}{ending * (number != 1)}"
+
+
 def listed(ops: Sequence[str], limit: int | None) -> str:
     shown = ops[:limit]
     return ", ".join(shown) + f" and {len(ops) - len(shown):,} more" * (len(ops) > len(shown))

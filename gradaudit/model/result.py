@@ -194,6 +194,7 @@ class Run:
     results: list[Result]
     complete: bool = True
     sweep: Sweep | None = None
+    outline: list[str] = field(default_factory=list)  # of a training step: its tree, its gaps and the next commands
 
     @property
     def shard(self) -> tuple[int, int] | None:

@@ -26,6 +26,8 @@ class Report:
     results: list[Result]  # of every unit that was audited
     unaudited: dict[str, str]  # each other unit that has a gradient of its own, with the reason
     tree: Branch = field(repr=False)
+    not_chosen: list[str] = field(default_factory=list)  # the units that `only` left out
+    extent: str = ""  # how far a script was followed
     saved: dict[str, str] = field(default_factory=dict)  # for each culprit, the file with its tensors
 
     def __str__(self) -> str:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import zipfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -65,6 +66,15 @@ def npz(args: Args, others: Sequence[Tensor], upstream: Mapping[str, np.ndarray]
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)
     return buffer.getvalue(), is_whole
+
+
+def is_ours(path: Path) -> bool:
+    """Whether `npz` made it."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return all(name.startswith((_INPUT, UPSTREAM, _CALL)) for name in archive.namelist() or [""])
+    except (OSError, zipfile.BadZipFile):
+        return False
 
 
 def _storable(values: np.ndarray, dtype: str) -> np.ndarray:

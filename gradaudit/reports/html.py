@@ -28,6 +28,7 @@ def render(run: Run) -> str:
     template = Environment(autoescape=True).from_string((assets / "page.html").read_text(encoding="utf-8"))
     return template.render(
         closing_line=summary.closing_line(run),
+        outline="\n".join(run.outline),
         standings=fault_groups.standings(run.results),
         faults=groups,
         warnings=summary.warnings(run.results),

@@ -16,6 +16,7 @@ SCHEMA_VERSION = 1
 def render(run: Run) -> str:
     head = {"schema_version": SCHEMA_VERSION, "complete": run.complete, "sweep": plain(run.sweep)}
     head |= {"environment": plain(run.environment), "settings": plain(run.settings)}
+    head |= {"outline": run.outline} if run.outline else {}
     # A line for each result keeps a large file quick to write and easy to grep.
     results = ",\n".join(f"    {line(result)}" for result in run.results)
     return json.dumps(head, indent=2).removesuffix("\n}") + f',\n  "results": [\n{results}\n  ]\n}}\n'

@@ -17,6 +17,7 @@ def render(run: Run) -> str:
     for heading, ops in fault_groups.standings(run.results).items():
         lines.append(f"- **{heading}:** {_text(prose.listed(ops, _MAX_ROWS))}")
     lines += ["", _text(summary.closing_line(run)), ""]
+    lines += [*_fenced("\n".join(run.outline)), ""] if run.outline else []
     lines += ["| op | dtype | mode | verdicts | max error | tolerance |", "|---|---|---|---|--:|--:|"]
     rows = sorted(summary.rows(run.results), key=lambda row: not summary.problems(row.results))
     for row in rows[:_MAX_ROWS]:
@@ -32,11 +33,15 @@ def render(run: Run) -> str:
         first = group.results[0]
         said = prose.printable(group.reason(first)) if group.is_secondary else prose.details(first)
         details = f"{prose.printable(first.id)}\n{said}"
-        fence = "`" * max(3, 1 + max(map(len, re.findall("`+", details)), default=0))
-        lines += ["", f"### Fault {number}: {_text(group.title)}", "", _text(group.extent), "", fence, details, fence]
+        lines += ["", f"### Fault {number}: {_text(group.title)}", "", _text(group.extent), "", *_fenced(details)]
     if len(groups) > _MAX_FAULTS:
         lines += ["", f"{len(groups) - _MAX_FAULTS:,} more faults are left out."]
     return "\n".join(lines) + "\n"
+
+
+def _fenced(text: str) -> list[str]:
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return [fence, text, fence]
 
 
 def _text(words: str) -> str:

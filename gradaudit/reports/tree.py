@@ -1,5 +1,6 @@
 """A model on the terminal, with a verdict for each part."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ from rich.console import Console
 from rich.text import Text
 
 from gradaudit.model import prose
-from gradaudit.model.result import FINDINGS
+from gradaudit.model.result import FINDINGS, Result
 from gradaudit.model.step_report import Branch, Report
 from gradaudit.reports import summary, terminal
 from gradaudit.reports.screen import Lines, Unbroken
@@ -39,21 +40,50 @@ def show(console: Console, report: Report, commands: Mapping[str, str], verbose:
         if culprit.op in commands:
             console.print("  Check it alone:", style="dim")
             console.print(Unbroken(text(f"  {commands[culprit.op]}")))
+        if lines := _if_meant(culprit):
+            console.print("  If the stop is meant, put this in a file for --config:", style="dim")
+            for line in lines:
+                console.print(Unbroken(text(f"  {line}")))
     console.print()
     notes = list(_notes(report, verbose))
     for note in notes[: None if verbose else _NOTES]:
         console.print(note)
     if len(notes) > _NOTES and not verbose:
         console.print(f"... and {len(notes) - _NOTES} more notes; -v lists them all")
+    if report.extent:
+        console.print(text(report.extent, "dim"))
     console.print(text(closing_line(report), "bold"))
 
 
+def outline(report: Report, commands: Mapping[str, str]) -> list[str]:
+    """What the terminal shows beside the results, as lines of plain text for the other reports."""
+    drawn = _drawn(_tree(report.tree, "", False, is_trunk=True), "", "", _GUIDES)
+    lines = [*(first.plain + label.plain for first, _, label in drawn), ""]
+    for culprit in report.culprits:
+        lines += [f"Check {culprit.op} alone:", f"  {commands[culprit.op]}"] if culprit.op in commands else []
+        lines += (
+            ["If its stop is meant, put this in a file for --config:", *meant] if (meant := _if_meant(culprit)) else []
+        )
+    lines += [note.plain for note in _notes(report, True)]
+    return [prose.printable(line) for line in (*lines, *[report.extent] * bool(report.extent), closing_line(report))]
+
+
+def _if_meant(culprit: Result) -> list[str]:
+    if not (culprit.diagnosis and "stop-gradient" in culprit.diagnosis.patterns):
+        return []
+    op = json.dumps(culprit.op, ensure_ascii=False)  # which TOML reads too
+    return ["[[known]]", f"op = [{op}]", 'pattern = "stop-gradient"', 'reason = "stopped on purpose"']
+
+
 def closing_line(report: Report) -> str:
-    found = f"Found {_count(len(report.culprits), 'culprit')}" if report.culprits else "No culprit found"
-    audited = f"Audited {_count(len(report.results), 'unit')}" + f": {summary.counts_text(report.results)}" * bool(
-        report.results
+    found = f"Found {prose.counted(len(report.culprits), 'culprit')}" if report.culprits else "No culprit found"
+    audited = (
+        f"Audited {prose.counted(len(report.results), 'unit')}"
+        + f": {summary.counts_text(report.results)}" * bool(report.results)
     )
     left = f"Not audited: {len(report.unaudited):,}" if report.unaudited else "None was left out"
+    if report.not_chosen:
+        left = f"{left}. " * bool(report.unaudited) + f"--only left out {len(report.not_chosen):,}"
     return f"{found}. {audited}. {left}." + " That is inconclusive." * (report.verdict == "inconclusive")
 
 
@@ -116,6 +146,7 @@ def _is_sound(branch: Branch) -> bool:
 def _notes(report: Report, verbose: bool) -> Iterator[Text]:
     """Units with one reason share a line."""
     said = [("not audited", why, op) for op, why in report.unaudited.items()]
+    said += [("left out", "not chosen by --only", op) for op in report.not_chosen]
     for result in report.results:
         if (status := prose.status(result)) in ("known", "inconclusive"):
             said.append((status, result.known or result.reason, result.op))
@@ -126,7 +157,3 @@ def _notes(report: Report, verbose: bool) -> Iterator[Text]:
         yield Text.assemble(
             Text(f"{status.capitalize()}: ", "cyan" if status == "known" else "yellow"), text(f"{named}: {why}")
         )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

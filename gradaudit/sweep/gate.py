@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gradaudit.model.causes import Cause
+from gradaudit.model.prose import listed
 from gradaudit.model.result import FINDINGS, Result, Run, is_derivative
 
 
@@ -28,6 +29,17 @@ def decide(results: Sequence[Result], *, strict: bool = False, named: Iterable[s
     return Decision(0)
 
 
+def of_step(results: Sequence[Result], strict: bool = False) -> Decision:
+    """For the units of a training step. A gradient passes through all of them, so each must have been judged."""
+    if (found := _found(results, strict)).code:
+        return found
+    # A unit that is flat at its inputs, such as a dead ReLU, has been looked at.
+    unjudged = [r.op for r in results if not (r.verdict == "pass" or r.known or r.cause == Cause.ONLY_ZEROS)]
+    if unjudged:
+        return Decision(2, f"the audit is incomplete: {listed(unjudged, 3)} could not be judged")
+    return Decision(0) if _is_judged(results) else Decision(2, "nothing was judged")
+
+
 def of_shard(results: Sequence[Result], strict: bool, named: Iterable[str], groups: set[tuple[str, ...]]) -> Decision:
     """Another shard may judge what this one could not, unless the framework lacks it in each of the sweep's groups."""
     if (found := _found(results, strict)).code:
@@ -45,6 +57,8 @@ def of_stored(run: Run) -> Decision:
     """The code that one run of the whole sweep would have had."""
     if not run.complete:
         return Decision(2, "the results are incomplete: a shard is missing, unfinished or of another sweep")
+    if "script" in run.settings:
+        return of_step(run.results, bool(run.settings.get("strict")))
     specs = {str(spec).lower() for spec in run.settings.get("ops") or ()}
     # An op from a file or a module was named outright. One from the catalogue may have come by a glob or a tag.
     named = [r.op for r in run.results if r.op.lower() in specs or (r.case and r.case.source.spec != r.op)]

@@ -1,4 +1,4 @@
-"""Recording a JAX step. It has no layers, so its units are the hand-written gradients and the step as a whole."""
+"""Recording a JAX step. Its units are the hand-written gradients and the step as a whole."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -13,11 +13,15 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from gradaudit.frameworks.interface.backend import Backend
+from gradaudit.frameworks.jax import layers, one_shard
 from gradaudit.frameworks.jax.private import tree_util
 from gradaudit.frameworks.jax.state import with_weights_first
+from gradaudit.frameworks.jax.training_loop import TrainingLoop
 from gradaudit.frameworks.recording import call_sites
-from gradaudit.frameworks.recording.recorder import Finish, Recorder, step_callee
-from gradaudit.frameworks.recording.units import Callee, Recording, Unit, Value
+from gradaudit.frameworks.recording.loop import Loop
+from gradaudit.frameworks.recording.recorder import Listener, Recorder, step_callee
+from gradaudit.frameworks.recording.units import Callee, Recording, StepCheck, Stop, Unit, script_unit
+from gradaudit.frameworks.recording.values import Value
 from gradaudit.model import dtypes
 from gradaudit.support.errors import UsageError, describe, is_hand_written, survivable
 from gradaudit.support.patching import patch, setting
@@ -29,6 +33,7 @@ class JaxRecorder(Recorder):
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
         self._root: Unit | None = None  # while a step is being recorded
+        self._script, self._passes, self._collectives = "", list[Recording](), set[str | None]()
         self._is_inside = False  # a hand-written gradient
         self._numbers = itertools.count()  # of the calls, as they are traced
         self._perturbed: dict[int, list[bool]] = {}  # for each call, which of its arrays are differentiated
@@ -42,39 +47,38 @@ class JaxRecorder(Recorder):
         trained = [position for position, item in enumerate(inputs) if any(map(_is_float, jax.tree.leaves(item)))]
         return self._record(callee, _loss_of(pure), inputs, {}, trained, trained[:1])
 
-    def lie_in_wait(self, script: str, finish: Finish, undo: ExitStack) -> None:
-        def start(function: Any, has_aux: bool, positions: Sequence[int], args: Any, kwargs: Any) -> None:
-            # Under vmap, or another transformation that disable_jit leaves, there are no values.
-            if self._root or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves([args, kwargs])):
-                return
-            run = (lambda *a, **k: function(*a, **k)[0]) if has_aux else function
-            positions = [position % len(args) for position in positions]
-            finish(self, self._record(step_callee(function), run, args, kwargs, positions, positions))
+    def follow(self, loop: Loop) -> None:
+        self._script = loop.script
+        TrainingLoop(self, loop)
 
-        def grad(original: Any, fun: Any, argnums: Any = 0, has_aux: bool = False, *rest: Any, **options: Any) -> Any:
-            transformed = original(fun, argnums, has_aux, *rest, **options)
+    def begin_step(self) -> None:
+        self._passes = []
 
-            def call(*args: Any, **kwargs: Any) -> Any:
-                start(fun, has_aux, [argnums] if isinstance(argnums, int) else argnums, args, kwargs)
-                return transformed(*args, **kwargs)
+    def on_gradient(self, function: Any, has_aux: bool, positions: Sequence[int], args: Any, kwargs: Any) -> bool:
+        """Record one that a script takes. Returns whether it is sound."""
+        run = (lambda *a, **k: function(*a, **k)[0]) if has_aux else function
+        positions = [position % len(args) for position in positions]
+        self._passes.append(found := self._record(step_callee(function), run, args, kwargs, positions, positions))
+        return not (found.error or any(weight.is_spoilt for weight in found.weights))
 
-            return call
-
-        def vjp(original: Any, fun: Any, *primals: Any, **options: Any) -> Any:
-            if is_hand_written(next(call_sites.frames()).f_code.co_filename):
-                start(fun, options.get("has_aux", False), range(len(primals)), primals, {})
-            return original(fun, *primals, **options)
-
-        undo.enter_context(jax.disable_jit())
-        for name, replacement in (("grad", grad), ("value_and_grad", grad), ("vjp", vjp)):
-            patch(undo, jax, name, replacement)
+    def conclude(self) -> Recording:
+        if len(self._passes) == 1 or self._passes[-1].error:
+            return self._passes[-1]
+        whole = Recording(script_unit(self._script))
+        for each in self._passes:
+            each.root.parent = whole.root
+            whole.root.children.append(each.root)
+            whole.losses += each.losses
+            whole.weights += each.weights
+            whole.checks += each.checks
+        return whole
 
     def _record(
         self, callee: Callee, run: Any, args: Any, kwargs: Any, trained: Sequence[int], surely: Sequence[int]
     ) -> Recording:
         """The gradients of the arguments at `trained`. Those that are not `surely` so may be data."""
         root = Unit(Callee("step", callee.target, run, callee.name, callee.source), kwargs=dict(kwargs))
-        error, weights = None, list[Value]()
+        error, weights, self._calls, self._perturbed = None, list[Value](), [], {}
 
         def differentiate(positions: Sequence[int]) -> tuple[Any, Any]:
             leaves, tree = jax.tree.flatten([args[position] for position in positions])
@@ -117,16 +121,14 @@ class JaxRecorder(Recorder):
                     given.is_optional = not is_sure
         self._backward = lambda: differentiate(surely)[1](jax.tree.map(jnp.ones_like, loss))
         trained_surely = [value for value in weights if not value.is_optional]
-        return Recording(root, np.asarray(jax.tree.leaves(loss)[0]), trained_surely, error)
+        gaps = [StepCheck.gap(f"the collective at {line}", line, _ONE_DEVICE) for line in self._collectives]
+        return Recording(root, [np.asarray(jax.tree.leaves(loss)[0])], trained_surely, error, checks=gaps)
 
     @contextmanager
     def _intercepting(self, root: Unit) -> Iterator[None]:
         def mapping(original: Any, *args: Any, **kwargs: Any) -> Any:
-            """`stop_gradient` is often imported by its name, and in every release it calls `tree_map`."""
-            if next(call_sites.frames()).f_code.co_name == "stop_gradient" and not self._is_inside:
-                caller = next(f for f in call_sites.frames() if f.f_code.co_name not in _STOPPING)
-                if is_hand_written(caller.f_code.co_filename):
-                    root.stops[Value(is_live=True, is_needed=True)] = call_sites.caller()
+            if not self._is_inside and (stop := _running_stop()):
+                root.stops[Value(is_live=True, is_needed=True, name=stop.layer)] = stop.line
             return original(*args, **kwargs)
 
         self._numbers = itertools.count()
@@ -137,6 +139,28 @@ class JaxRecorder(Recorder):
             jax.clear_caches()
             patch(undo, jax.custom_vjp, "__call__", self._call)
             patch(undo, jax.custom_jvp, "__call__", self._call)
+            patch(undo, tree_util, "tree_map", mapping)
+            one_shard.without_collectives(undo, self._collectives.add)
+            yield
+
+    @contextmanager
+    def replaying(
+        self, units: Sequence[Unit], outside: dict[Value, Any], precision: str | None, listener: Listener
+    ) -> Iterator[None]:
+        with ExitStack() as undo:
+            if self._collectives:
+                one_shard.without_collectives(undo)
+            yield
+
+    @contextmanager
+    def opening(self, stops: frozenset[Stop]) -> Iterator[None]:
+        def mapping(original: Any, function: Any, tree: Any, *args: Any, **kwargs: Any) -> Any:
+            return tree if _running_stop() in stops else original(function, tree, *args, **kwargs)
+
+        with ExitStack() as undo:
+            undo.enter_context(jax.disable_jit())
+            undo.callback(jax.clear_caches)
+            jax.clear_caches()
             patch(undo, tree_util, "tree_map", mapping)
             yield
 
@@ -152,14 +176,14 @@ class JaxRecorder(Recorder):
 
     def _tapped(self, callee: Callee, arguments: Any, returned: Any) -> Any:
         """The outputs, through an identity whose backward pass reports the call with its upstream gradient."""
-        number, site, root = next(self._numbers), call_sites.caller(), self._root
+        number, site, root, path = next(self._numbers), call_sites.caller(), self._root, layers.path_now()
         (inputs, input_tree), (outputs, output_tree) = jax.tree.flatten(arguments), jax.tree.flatten(returned)
         arrays, floats = [leaf for leaf in inputs if isinstance(leaf, jax.Array)], list(filter(_is_float, outputs))
         others = [None if isinstance(leaf, jax.Array) else leaf for leaf in inputs]
         is_float = list(map(_is_float, outputs))
 
         def report(ys: list[Any], xs: list[Any], upstream: list[Any]) -> None:
-            unit = Unit(callee, root, site=site)
+            unit = Unit(callee, root, path=path, site=site)
             wants = self._perturbed[number]
             values = [
                 self._value(x, unit, wants_gradient=w) if _is_float(x) else None for x, w in zip(xs, wants, strict=True)
@@ -207,7 +231,16 @@ class JaxRecorder(Recorder):
         return None
 
 
+_ONE_DEVICE = "it is inside the loss, which was run as on one device"
 _STOPPING = ("stop_gradient", "tree_map", "map", "<genexpr>", "unflatten")
+
+
+def _running_stop() -> Stop | None:
+    """`stop_gradient` is often imported by its name, and in every release it calls `tree_map`."""
+    if next(call_sites.frames()).f_code.co_name != "stop_gradient":
+        return None
+    caller = next(frame for frame in call_sites.frames() if frame.f_code.co_name not in _STOPPING)
+    return Stop(call_sites.caller() or "", layers.path_now()) if is_hand_written(caller.f_code.co_filename) else None
 
 
 def _is_float(item: Any) -> bool:

@@ -1,30 +1,71 @@
 """Recording in a framework whose tensors have their values while the step runs."""
 
 import random
+import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 
 from gradaudit.frameworks.interface.backend import Backend
-from gradaudit.frameworks.recording import call_sites, nesting
+from gradaudit.frameworks.recording import call_sites, nesting, passes
 from gradaudit.frameworks.recording.flow import Flow
-from gradaudit.frameworks.recording.recorder import Recorder, script_unit
-from gradaudit.frameworks.recording.units import Callee, Recording, Unit, Value
+from gradaudit.frameworks.recording.own_code import OwnCode
+from gradaudit.frameworks.recording.passes import Pass
+from gradaudit.frameworks.recording.recorder import Recorder
+from gradaudit.frameworks.recording.units import Callee, Recording, Unit, script_unit
+from gradaudit.frameworks.recording.values import Value, ancestors
 from gradaudit.support.errors import UsageError, describe, survivable
 from gradaudit.support.patching import setting
+
+Made = list[Value | None]
 
 
 class EagerRecorder(Recorder):
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
-        self.flow = Flow()
-        self.root = self.current = script_unit("")
-        self.is_paused = False  # inside a hand-written gradient, or our own work
         self.changes = ExitStack()  # undoes what the step did to the model
         self._random: Any = None
+        self.start(script_unit(""))
+
+    def start(self, root: Unit) -> None:
+        self.root, self.flow, self.passes, self.own_code = root, Flow(), list[Pass](), OwnCode(root)
+        self.is_on = True
+        self.error: str | None = None
+        self._losses: list[np.ndarray] = []
+        self._derivatives: list[tuple[list[Value], set[Value]]] = []  # each with the values that it is taken through
+        self._thread = threading.local()
+
+    @property
+    def current(self) -> Unit:
+        """The unit whose own code this thread is running."""
+        return getattr(self._thread, "current", self.root)
+
+    @current.setter
+    def current(self, unit: Unit) -> None:
+        self._thread.current = unit
+
+    @property
+    def is_paused(self) -> bool:
+        """Inside a hand-written gradient, or our own work."""
+        return not self.is_on or getattr(self._thread, "is_paused", False)
+
+    @is_paused.setter
+    def is_paused(self, is_paused: bool) -> None:
+        self._thread.is_paused = is_paused
+
+    @property
+    def is_setting_up(self) -> bool:
+        """A script has called no unit since its last backward pass, so it may be copying or updating weights."""
+        return self.current.trace is not None and not self.own_code.is_computing
+
+    @contextmanager
+    def continuing(self, unit: Unit, is_paused: bool) -> Iterator[None]:
+        """In another thread."""
+        self.current, self.is_paused = unit, is_paused
+        yield
 
     @abstractmethod
     def is_float(self, item: Any) -> bool:
@@ -65,11 +106,12 @@ class EagerRecorder(Recorder):
             caller, unit = self.current, Unit(callee, self.current, site=call_sites.caller())
             self.begin(unit, args, kwargs)
         # What a script computes without gradients before its step is data to that step.
-        is_data = not (caller.is_replayable or unit.has_gradients)
+        is_data = caller.trace is not None and not (unit.has_gradients or self.own_code.is_checkpointed)
         with setting(self, "current", unit), setting(self, "is_paused", unit.is_hand_written or is_data):
             returned = callee.run(*args, **kwargs)
         if not is_data:
             caller.children.append(unit)
+            self.own_code.is_computing = True
             self.end(unit, returned)
             caller.given.update(unit.outputs.values())
             if caller.has_gradients and not unit.has_gradients:
@@ -80,29 +122,50 @@ class EagerRecorder(Recorder):
         self.enter(unit)
         unit.args, unit.kwargs = self._frozen(args, unit), self._frozen(kwargs, unit)
         unit.given.update(unit.inputs.values())
-        unit.random_before = self._random_state()
+        unit.random_before = self.random_state()
 
     def end(self, unit: Unit, returned: Any) -> None:
         with setting(self, "is_paused", True), setting(self, "current", unit):
             if unit.is_hand_written:
                 for tensor in nesting.leaves({"": returned}, self.is_float).values():
                     self.flow.add(tensor, self.version(tensor), Value([*unit.given, *unit.outside], unit))
-            unit.returned, unit.random_after = self._frozen(returned, unit), self._random_state()
+            unit.returned, unit.random_after = self._frozen(returned, unit), self.random_state()
 
-    def on_op(self, given: Iterable[Any], made: Iterable[Any], is_stop: Callable[[Any], bool], line: Any) -> None:
+    def on_op(self, given: Iterable[Any], made: Iterable[Any], is_stop: Callable[[Any], bool], line: Any) -> Made:
         """The current unit's own code has computed some tensors. `given` has their parents' values, from `read`."""
-        parents, unit = list(given), self.current
+        parents, unit, values = list(given), self.current, Made()
         for tensor in made if parents else ():
             value, version = self.flow.find(tensor)
             if self.is_weight(tensor) or (value and version == self.version(tensor)):
-                continue  # it was merely passed on
+                values.append(None)  # it was merely passed on
+                continue
             value = self.flow.add(tensor, self.version(tensor), Value(list(parents), unit, is_stop=is_stop(tensor)))
             if value.is_stop and unit.has_gradients:
                 unit.stops[value] = line()
+            if value.is_stop and unit.trace:
+                self._hold(value, tensor)
+            values.append(value)
+        return values
+
+    def with_values(self, item: Any) -> Any:
+        """An op's arguments, as a trace keeps them."""
+        copy = self.backend.can.copy
+        return nesting.mapped(
+            item, self.backend.is_tensor, lambda _, x: (self.is_float(x) and self.value_of(x)) or copy(x)
+        )
+
+    def on_derivative(self, of: Iterable[Any], by: Iterable[Any], results: Iterable[Any]) -> None:
+        """The step has taken a derivative that its loss may hold."""
+        unit, behind = self.current, ancestors(parents := self.read(of))
+        through = behind & self.flow.descendants(filter(None, map(self.value_of, by)), past_stops=False)
+        if unit.trace:  # it is data to a script's own code, and the units that it went through answer for it
+            for tensor in results:
+                self.flow.add(tensor, self.version(tensor), Value(parents, name="a derivative"))
+        self._derivatives.append((list(filter(None, map(self.value_of, results))), through))
 
     def on_escape(self, values: Iterable[Value], line: str | None) -> None:
         """What left for Python or numpy may come back in anything that the unit hands on."""
-        for value in values if self.current.is_replayable else ():
+        for value in values:
             escaped = Value([value], self.current, is_stop=True)
             self.flow.values.append(escaped)
             self.current.escaped.append(escaped)
@@ -117,10 +180,15 @@ class EagerRecorder(Recorder):
         """None for a tensor that has nothing to do with any weight or unit."""
         (value, version), unit, now = self.flow.find(tensor), self.current, self.version(tensor)
         if self.is_weight(tensor):
-            value = value if value and value.is_weight else self.flow.add(tensor, now, Value(is_weight=True))
+            if not (value and value.is_weight):  # it may have been cut off, as by `.detach().requires_grad_()`
+                value = self.flow.add(tensor, now, Value([value] if value else [], is_weight=True))
         elif value and version != now:  # written through another view of its memory
             base, _ = self.flow.find(getattr(tensor, "_base", None))
             value = self.flow.add(tensor, now, Value([value, *filter(None, [base])], unit))
+            self.own_code.on_view(unit, value)
+        elif not value and self.is_from_unseen_code(tensor) and unit.trace:
+            value = self.flow.add(tensor, now, Value([*unit.given, *unit.outside]))
+            self.own_code.on_unseen(value)
         elif not value and self.is_from_unseen_code(tensor):
             value, unit.is_opaque = self.flow.add(tensor, now, Value([*unit.given, *unit.outside], unit)), True
         if value and value.maker is not unit and value not in unit.given:
@@ -128,26 +196,50 @@ class EagerRecorder(Recorder):
             self._hold(value, tensor)
         return value
 
-    def conclude(self, loss: Any, backward: Callable[[], None]) -> Recording:
-        """Run the real backward pass, put the model back, and work out what depends on what."""
-        self.is_paused, error = True, None
-        last = self.value_of(loss)
-        try:
-            backward()
-        except survivable() as raised:
-            error = describe(raised)
-        finally:
-            self.changes.close()
+    def on_backward(self, losses: Sequence[Any], backward: Callable[[Pass], Any], asked: Any = None) -> Any:
+        """Run a real backward pass, which notes the weights that it reaches. `asked` has the only ones it is for."""
+        with setting(self, "is_paused", True):
+            values = [self._frozen(loss, self.root) for loss in losses if self.is_float(loss)]
+            self._losses += [value.held for value in values]
+            group = self.passes[-1].group + bool(self.passes[-1].optimisers) if self.passes else 0
+            self.passes.append(this := Pass(values, None if asked is None else set(asked), group))
+            self.root.site = call_sites.caller()
+            self.own_code.on_backward()
+            for unit in [self.current, *self.current.ancestors()][:-1]:
+                unit.is_replayable = False
+            waiting = [value for value in self.flow.values if value.array is not None and value.is_spoilt is None]
+            try:
+                return backward(this)
+            except survivable() as raised:
+                self.error = describe(raised)
+            finally:
+                this.others = [value for value in waiting if value.is_spoilt is not None]
+
+    @property
+    def is_sound(self) -> bool:
+        return not (self.error or any(value.is_spoilt for value in self.passes[-1].reached))
+
+    def on_turn(self, weights: Sequence[Any]) -> None:
+        held = {value for weight in weights if (value := self.flow.find(weight)[0])}
+        for each in self.passes:
+            each.optimisers += [held] if weights and each.group == self.passes[-1].group else []
+
+    def conclude(self) -> Recording:
+        self.is_on = False
+        self.changes.close()
+        for unit in [self.current, *self.current.ancestors()]:  # the step may end inside them
+            if unit.parent:
+                unit.parent.children.append(unit)
         weights = [value for value in self.flow.values if value.is_weight]
-        reached = [value for value in self.flow.values if value.is_spoilt is not None]
-        for value in self.flow.ancestors(filter(None, [last, *reached])):
-            value.is_needed = True
-        for value in self.flow.descendants(weights, past_stops=True):
-            value.is_live = True
-        if not self.root.is_replayable:  # a script may have called its model for other ends too
-            self.root.children = [c for c in self.root.children if any(v.is_needed for v in _results(c))]
+        trainable = {value for value in weights if not value.parents}
+        lives = passes.mark(self.flow, self.passes, trainable)
+        twice = {value for made, through in self._derivatives if any(v.is_needed for v in made) for value in through}
+        for unit in self.root.walk():
+            unit.is_differentiated_twice = unit.is_hand_written and not twice.isdisjoint(unit.outputs.values())
+        gaps = self.own_code.conclude(self.passes, lives) if self.root.trace else []
         self.name_units()
-        return Recording(self.root, np.array(self.backend.array(loss)), weights, error)
+        starved = passes.starved(self.passes, trainable)
+        return Recording(self.root, self._losses, weights, self.error, [v for v in weights if v in starved], gaps)
 
     def require_loss(self, returned: Any) -> Any:
         """The loss, which may come first in a tuple, or by its name in a dict or an object."""
@@ -166,7 +258,7 @@ class EagerRecorder(Recorder):
         np.random.set_state((kind, np.frombuffer(key, np.uint32), position, has_spare, spare))
         self.set_own_random_state(own)
 
-    def _random_state(self) -> Any:
+    def random_state(self) -> Any:
         """The same object for as long as nothing is drawn."""
         kind, key, *rest = np.random.get_state()
         state = random.getstate(), (kind, np.asarray(key).tobytes(), *rest), self.own_random_state()
@@ -195,7 +287,3 @@ class EagerRecorder(Recorder):
         if value.array is None:
             with setting(self, "is_paused", True):
                 self.keep(value, tensor)
-
-
-def _results(unit: Unit) -> Iterable[Value]:
-    return (value for inner in unit.walk() for value in inner.outputs.values())

@@ -2,10 +2,10 @@
 
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
-from gradaudit.frameworks.recording.units import Value
+from gradaudit.frameworks.recording.values import Value, closure
 
 
 class Flow:
@@ -26,22 +26,9 @@ class Flow:
         self.values.append(value)
         return value
 
-    def ancestors(self, values: Iterable[Value]) -> set[Value]:
-        return _closure(values, lambda value: value.parents)
-
     def descendants(self, values: Iterable[Value], past_stops: bool) -> set[Value]:
         children = defaultdict(list)
         for value in self.values:
             for parent in value.parents if past_stops or not value.is_stop else ():
                 children[parent].append(value)
-        return _closure(values, children.__getitem__)
-
-
-def _closure(start: Iterable[Value], neighbours: Callable[[Value], Iterable[Value]]) -> set[Value]:
-    found = set(start)
-    waiting = list(found)
-    while waiting:
-        fresh = set(neighbours(waiting.pop())) - found
-        found |= fresh
-        waiting += fresh
-    return found
+        return closure(values, children.__getitem__)

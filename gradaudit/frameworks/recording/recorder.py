@@ -2,16 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import Any, NoReturn
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 from gradaudit.frameworks.interface.backend import Backend
 from gradaudit.frameworks.recording import call_sites
-from gradaudit.frameworks.recording.units import Callee, Recording, Unit, Value
+from gradaudit.frameworks.recording.loop import Loop
+from gradaudit.frameworks.recording.units import Callee, Recording, Stop, Unit
+from gradaudit.frameworks.recording.values import Value
 
 # Is told of a call, and makes it or stands in for it.
 Listener = Callable[[Callee, tuple[Any, ...], dict[str, Any]], Any]
-Finish = Callable[["Recorder", Recording], NoReturn]
+
+
+class Communicates(BaseException):
+    """Not an Exception, which the checks would take for the function's own."""
 
 
 class Recorder(ABC):
@@ -25,8 +30,32 @@ class Recorder(ABC):
         """Run the step forward and backward, and leave the model as it was."""
 
     @abstractmethod
-    def lie_in_wait(self, script: str, finish: Finish, undo: ExitStack) -> None:
-        """Record what this thread does from now on, and call `finish` at its first backward pass."""
+    def follow(self, loop: Loop) -> None:
+        """Tell `loop` of what this thread's script does from now on, and record the step that it wants."""
+
+    @abstractmethod
+    def begin_step(self) -> None:
+        """The loop has come to its next step."""
+
+    @abstractmethod
+    def conclude(self) -> Recording:
+        """The step is over. Put the model back, and work out what depends on what."""
+
+    def on_turn(self, weights: Sequence[Any]) -> None:
+        """An optimiser that holds these is about to use the latest gradients."""
+        return None
+
+    def opening(self, stops: frozenset[Stop]) -> AbstractContextManager[Any]:
+        """Around a call in which these let the gradient through, as far as they can."""
+        return nullcontext()
+
+    def alone(self) -> AbstractContextManager[Any]:
+        """Around an audit. Whatever would talk to other ranks raises `Communicates`."""
+        return nullcontext()
+
+    def of_all_ranks(self, own: Any) -> list[Any]:
+        """Every rank must call it."""
+        return [own]
 
     def surrounded(self, unit: Unit, is_widened: bool) -> Callable[..., Any]:
         """A hand-written gradient's function, as the step called it."""
@@ -61,7 +90,3 @@ class Recorder(ABC):
 
 def step_callee(step: Callable[..., Any]) -> Callee:
     return Callee("step", step, step, call_sites.name_of(step).strip("<>"), call_sites.of_function(step))
-
-
-def script_unit(script: str) -> Unit:
-    return Unit(Callee("step", None, lambda: None, script, None), is_replayable=False)

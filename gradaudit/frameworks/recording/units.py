@@ -1,46 +1,24 @@
-"""A recorded step: its units, and the tensors that passed between them."""
+"""A recorded step, and its units."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from gradaudit.frameworks.recording import nesting
+from gradaudit.frameworks.recording.trace import Trace
+from gradaudit.frameworks.recording.values import Value, is_value
+from gradaudit.model.causes import Cause
+from gradaudit.model.result import Diagnosis, Fault, Result
 from gradaudit.support import reach
 
 Kind = Literal["step", "layer", "gradient", "hook"]
 
 
-@dataclass(eq=False)
-class Value:
-    """A float tensor at one moment. A write into the tensor makes a new one."""
-
-    parents: list["Value"] = field(default_factory=list, repr=False)
-    maker: "Unit | None" = field(default=None, repr=False)  # whose own code computed it
-    is_weight: bool = False  # the step asks for its gradient
-    is_stop: bool = False  # no gradient flows on to its parents
-    wants_gradient: bool = False  # autodiff would send its gradient on to a weight
-    is_optional: bool = False  # but only to an input that may be data
-    is_live: bool = False  # it depends on a weight, with or without a gradient
-    is_needed: bool = False  # the loss depends on it
-    # Only those that pass between units have the rest.
-    array: np.ndarray | None = None
-    strides: tuple[int, ...] | None = None
-    mask: Any = None  # which Keras attaches to a tensor
-    origin: Any = None  # the tensor or variable itself, if some code reaches it other than as an argument
-    name: str = ""  # of a weight
-    upstream: np.ndarray | None = None  # the gradient that it really got
-    is_spoilt: bool | None = None  # whether that was NaN or infinite, where this is known
-
-    @property
-    def held(self) -> np.ndarray:
-        assert self.array is not None
-        return self.array
-
-    def receive(self, gradient: np.ndarray) -> None:
-        self.is_spoilt = not np.isfinite(gradient).all()
-        self.upstream = None if self.is_weight else np.array(gradient)
+class Stop(NamedTuple):
+    line: str
+    layer: str = ""  # its path, where layers are no units
 
 
 @dataclass(frozen=True)
@@ -73,7 +51,9 @@ class Unit:
     returned: Any = None
     device: str = "cpu"
     has_gradients: bool = True  # it was not called with autodiff switched off
-    is_replayable: bool = True
+    is_replayable: bool = True  # it makes no backward pass of its own
+    is_differentiated_twice: bool = False  # the loss holds its derivative
+    trace: Trace | None = None  # of a script
     # What its own code did, apart from its children's.
     given: set[Value] = field(default_factory=set)  # by its caller and its children
     reads: set[Value] = field(default_factory=set)
@@ -117,6 +97,15 @@ class Unit:
         """Where its own code keeps a gradient from something that the loss depends on."""
         return list(dict.fromkeys(line for value, line in self.stops.items() if value.is_live and value.is_needed))
 
+    @property
+    def written_stops(self) -> dict[Stop, list[Value]]:
+        """Those of them that are in hand-written code."""
+        found: dict[Stop, list[Value]] = {}
+        for value, line in self.stops.items():
+            if line and value.is_live and value.is_needed:
+                found.setdefault(Stop(line, value.name), []).append(value)
+        return found
+
     def walk(self) -> Iterator["Unit"]:
         """It and all that is inside it, in the order of the calls."""
         yield self
@@ -129,16 +118,37 @@ class Unit:
             yield from self.parent.ancestors()
 
 
+class StepCheck(NamedTuple):
+    """Of something in the step that is no unit, such as an optimiser or a compiler."""
+
+    op: str
+    line: str | None
+    run: Callable[[], Result]
+
+    @classmethod
+    def gap(cls, op: str, line: str | None, why: str) -> "StepCheck":
+        return cls(op, line, lambda: Result.of(Cause.LEFT_OUT, why))
+
+    @classmethod
+    def finding(cls, op: str, line: str | None, reason: str, hint: str, *patterns: str) -> "StepCheck":
+        diagnosis = Diagnosis([*patterns], [hint], faults=[Fault("", [*patterns], reason)])
+        return cls(op, line, lambda: Result.of(Cause.WRONG_IN_TRAINING, reason, diagnosis=diagnosis))
+
+
 @dataclass
 class Recording:
     root: Unit
-    loss: np.ndarray
-    weights: list[Value]
+    losses: list[np.ndarray] = field(default_factory=list)
+    weights: list[Value] = field(default_factory=list)
     error: str | None = None  # what the real backward pass raised
+    starved: list[Value] = field(default_factory=list)  # trained weights that a loss depends on, with no gradient
+    checks: list[StepCheck] = field(default_factory=list)
+    step: int = 1
+    extent: str = ""  # how far a script was followed
 
 
-def is_value(item: Any) -> bool:
-    return isinstance(item, Value)
+def script_unit(script: str) -> Unit:
+    return Unit(Callee("step", None, lambda: None, script, None), trace=Trace())
 
 
 def values_in(named: dict[str, Any]) -> dict[str, Value]:

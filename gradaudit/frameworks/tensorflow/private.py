@@ -18,6 +18,8 @@ __getattr__ = private_names(
     # Watching a step or a call, and giving a layer other weights.
     could_possibly_record="tensorflow.python.eager.record:could_possibly_record",
     op_callbacks="tensorflow.python.framework.op_callbacks",
+    op_def_registry="tensorflow.python.framework.op_def_registry",
+    gen_array_ops="tensorflow.python.ops.gen_array_ops",
     EagerTensorBase="tensorflow.python.framework.ops:_EagerTensorBase",
     ResourceVariable="tensorflow.python.ops.resource_variable_ops:ResourceVariable",
     pywrap_tfe="tensorflow.python.pywrap_tfe",

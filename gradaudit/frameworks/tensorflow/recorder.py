@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import keras
@@ -10,24 +11,30 @@ import numpy as np
 import tensorflow as tf
 
 from gradaudit.frameworks.interface.backend import Backend
-from gradaudit.frameworks.recording import call_sites, nesting
+from gradaudit.frameworks.recording import call_sites, nesting, threads
 from gradaudit.frameworks.recording.eager import EagerRecorder
-from gradaudit.frameworks.recording.recorder import Finish, Listener, script_unit, step_callee
-from gradaudit.frameworks.recording.units import Recording, Unit, Value
+from gradaudit.frameworks.recording.loop import NON_FINITE, SAVING, Loop
+from gradaudit.frameworks.recording.passes import Pass
+from gradaudit.frameworks.recording.recorder import Listener, step_callee
+from gradaudit.frameworks.recording.trace import Op
+from gradaudit.frameworks.recording.units import Recording, Stop, Unit, script_unit
+from gradaudit.frameworks.recording.values import Value, is_value
 from gradaudit.frameworks.tensorflow import interception
 from gradaudit.frameworks.tensorflow.interception import stored
+from gradaudit.frameworks.tensorflow.ops import Again
 from gradaudit.frameworks.tensorflow.private import (
     EagerTensor,
     EagerTensorBase,
     ResourceVariable,
     could_possibly_record,
+    gen_array_ops,
     op_callbacks,
     stateful_random_ops,
 )
 from gradaudit.model import dtypes
 from gradaudit.support import reach
 from gradaudit.support.errors import is_hand_written
-from gradaudit.support.patching import patch
+from gradaudit.support.patching import patch, setting
 
 _SHAPE_ONLY = ("ZerosLike", "OnesLike", "Shape", "ShapeN", "Size", "Rank")
 _WRAPPERS = ("stop_gradient", "error_handler", "op_dispatch_handler", "wrapper", "record_gradient")
@@ -40,9 +47,10 @@ class TensorFlowRecorder(EagerRecorder):
         self._variables: dict[int, Any] = {}  # by their handles, and as Keras knows them if it does
         self._written: set[int] = set()
         self._casts: dict[tuple[int, str], Any] = {}
+        self._loop: Loop | None = None
 
     def record(self, step: Callable[..., Any], inputs: Sequence[Any]) -> Recording:
-        self.root = self.current = Unit(step_callee(step))
+        self.start(Unit(step_callee(step)))
         inputs = self.as_tensors(inputs)
         tensors = list(nesting.leaves({"": inputs}, self.is_float).values())
         with ExitStack() as undo:
@@ -55,28 +63,55 @@ class TensorFlowRecorder(EagerRecorder):
                 loss = self.require_loss(returned := step(*inputs))
                 self.end(self.root, returned)
             # With no variable, the inputs must be what is trained.
-            return self._conclude(tape, tf.GradientTape.gradient, loss, list(tape.watched_variables()) or tensors, None)
+            self._backward(tf.GradientTape.gradient, tape, loss, list(tape.watched_variables()) or tensors)
+            return self.conclude()
 
-    def lie_in_wait(self, script: str, finish: Finish, undo: ExitStack) -> None:
-        self.root = self.current = script_unit(script)
-
-        def first_backward(original: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any) -> Any:
-            if self.is_paused or not tf.executing_eagerly() or self.current is not self.root or _is_nested(tape):
+    def follow(self, loop: Loop) -> None:
+        def gradient(original: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any) -> Any:
+            if (self.is_on and self.is_paused) or not tf.executing_eagerly():
                 return original(tape, target, sources, *args, **kwargs)
-            seeds = args[0] if args else kwargs.get("output_gradients")
-            finish(self, self._conclude(tape, original, target, tf.nest.flatten(sources), seeds))
+            if self.current is not self.root or _is_nested(tape):
+                return self._derivative(partial(original, tape, target, sources, *args, **kwargs), target, sources)
+            if not self.is_on:
+                found = original(tape, target, sources, *args, **kwargs)
+                loop.passed(self, ())
+                return found
+            found = self._backward(original, tape, target, sources, *args, **kwargs)
+            loop.passed(self, (), self.is_sound)
+            return found
 
         def watch(original: Any, tape: Any, tensor: Any) -> None:
-            for each in tf.nest.flatten(tensor):
+            for each in tf.nest.flatten(tensor) if self.is_on else ():
                 if isinstance(each, tf.Tensor) and not self.flow.find(each)[0]:
                     self.flow.add(each, 0, Value())
             original(tape, tensor)
 
-        self._watch(undo)
-        patch(undo, tf.GradientTape, "gradient", first_backward)
-        patch(undo, tf.GradientTape, "watch", watch)
-        # A scaler's first steps overflow by design, until it has found its scale.
-        patch(undo, keras.optimizers.LossScaleOptimizer, "scale_loss", lambda original, optimizer, loss: loss)
+        self._loop = loop
+        self.begin_step()
+        self._watch(loop.undo)
+        patch(loop.undo, tf.GradientTape, "gradient", gradient)
+        patch(loop.undo, tf.GradientTape, "watch", watch)
+        for name in ("save", "write", "_write"):
+            patch(loop.undo, tf.train.Checkpoint, name, partial(loop.before, SAVING))
+
+    def begin_step(self) -> None:
+        assert self._loop is not None
+        self.start(script_unit(self._loop.script))
+        self.is_on = self._loop.is_due or self._loop.wanted == NON_FINITE
+        self.changes.pop_all()  # the last step stands
+        self._kept, self._written = [], set()
+
+    def on_turn(self, weights: Sequence[Any]) -> None:
+        super().on_turn(list(map(_key, weights)))
+
+    def _derivative(self, take: Callable[[], Any], target: Any, sources: Any) -> Any:
+        """One that the loss may hold. A layer that takes it is run again with it."""
+        with setting(self, "is_paused", self.is_paused or bool(self.current.trace)):
+            found = take()
+        if not self.is_paused:
+            with setting(self, "is_paused", True):
+                self.on_derivative(*(filter(self.is_float, tf.nest.flatten(it)) for it in (target, sources, found)))
+        return found
 
     def _watch(self, undo: ExitStack) -> None:
         def write(original: Any, variable: Any, *args: Any, **kwargs: Any) -> Any:
@@ -87,7 +122,7 @@ class TensorFlowRecorder(EagerRecorder):
             return original(variable, *args, **kwargs)
 
         def escape(original: Any, tensor: Any) -> Any:
-            if not self.is_paused and self.is_float(tensor):
+            if not self.is_paused and self.is_float(tensor) and not self.current.trace:
                 self.on_escape(self.read([tensor]), call_sites.caller())
             return original(tensor)
 
@@ -97,6 +132,17 @@ class TensorFlowRecorder(EagerRecorder):
         patch(undo, EagerTensorBase, "_numpy", escape)
         op_callbacks.add_op_callback(self._on_op)
         undo.callback(op_callbacks.remove_op_callback, self._on_op)
+        threads.follow(undo, lambda: self._in_thread(self.current, self.is_paused))
+
+    @contextmanager
+    def _in_thread(self, unit: Unit, is_paused: bool) -> Iterator[None]:
+        """As in `strategy.run`. Op callbacks are a thread's own."""
+        op_callbacks.add_op_callback(self._on_op)
+        try:
+            with self.continuing(unit, is_paused):
+                yield
+        finally:
+            op_callbacks.remove_op_callback(self._on_op)
 
     def _on_op(self, kind: Any, inputs: Any, attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None) -> None:
         if graph is not None or (kind := tf.compat.as_str(kind)) in _SHAPE_ONLY:
@@ -105,29 +151,55 @@ class TensorFlowRecorder(EagerRecorder):
         if self.is_paused:
             self.read(handles if self.current.is_hand_written else ())  # the weights of a custom gradient
         elif made := [x for x in outputs or () if self.is_float(x)]:
-            parents = self.read([*handles, *filter(self.is_float, inputs)])
-            is_stop = kind == "StopGradient" and _is_meant()
-            self.on_op(parents, made, lambda tensor: is_stop, lambda: call_sites.caller() or self.current.callee.source)
+            trace, floats, is_recorded = (
+                self.current.trace,
+                list(filter(self.is_float, inputs)),
+                could_possibly_record(),
+            )
+            if self.is_setting_up and not is_recorded and not any(self.flow.find(x)[0] for x in floats):
+                return
+            parents = self.read([*handles, *floats])
+            is_stop = (kind == "StopGradient" and _is_meant()) or bool(trace and not is_recorded)
+            with setting(self, "is_paused", True):
+                values = self.on_op(
+                    parents, made, lambda tensor: is_stop, lambda: call_sites.caller() or self.current.callee.source
+                )
+            if trace and any(values):
+                arguments = [(self.flow.find(x)[0] or x) for x in inputs]
+                again, given = Again(kind, attrs, is_recorded), list(filter(is_value, arguments))
+                trace.ops.append(Op(again, arguments, given, values, call_sites.caller()))
 
-    def _conclude(self, tape: Any, gradient: Any, loss: Any, sources: list[Any], seeds: Any) -> Recording:
-        self.is_paused = True
-        sources = [stored(source) for source in sources if self.is_float(source)]
-        for source in sources:
+    def _backward(
+        self,
+        gradient: Any,
+        tape: Any,
+        target: Any,
+        sources: Any,
+        output_gradients: Any = None,
+        *more: Any,
+        **named: Any,
+    ) -> Any:
+        """What the script asked for. The units' upstream gradients are taken on the way."""
+        given = [stored(source) for source in tf.nest.flatten(sources)]
+        for source in given:
             if isinstance(source, tf.Variable):
-                self._variables.setdefault(id(source.handle), source)
-        weights = [(value, source) for source in sources if (value := self.flow.find(_key(source))[0])]
-        for value, _ in weights:
-            value.is_weight = True
-        for value in self.flow.descendants([value for value, _ in weights], past_stops=False):
-            value.wants_gradient = True
+                self._variables.setdefault(id(_key(source)), source)
+        weights = [self.flow.find(_key(source))[0] if self.is_float(source) else None for source in given]
 
-        def backward() -> None:
-            asked = [*weights, *((v, x) for v, x in self._kept if v.wants_gradient and not v.is_weight)]
-            for (value, _), found in zip(asked, gradient(tape, loss, [x for _, x in asked], seeds), strict=True):
-                if found is not None:
-                    value.receive(self.backend.array(self.backend.can.dense(found)))
+        def backward(this: Pass) -> Any:
+            for value in (trained := set(filter(None, weights))):
+                value.is_weight = True
+            for value in self.flow.descendants(trained, past_stops=False):
+                value.wants_gradient = True
+            kept = [(value, x) for value, x in self._kept if value.wants_gradient and not value.is_weight]
+            found = gradient(tape, target, [*given, *(x for _, x in kept)], output_gradients, *more, **named)
+            for asked, each in zip([*weights, *(value for value, _ in kept)], found, strict=True):
+                if asked and each is not None:
+                    asked.receive(self.backend.array(self.backend.can.dense(each)))
+                    this.reached |= {asked} & trained
+            return tf.nest.pack_sequence_as(sources, found[: len(given)])
 
-        return self.conclude(tf.nest.flatten(loss)[0], backward)
+        return self.on_backward(tf.nest.flatten(target), backward, filter(None, weights))
 
     def value_of(self, tensor: Any) -> Value | None:
         if self.backend.can.is_variable(tensor):
@@ -179,6 +251,15 @@ class TensorFlowRecorder(EagerRecorder):
         if value.mask is not None:
             tensor._keras_mask = value.mask
         return tensor
+
+    @contextmanager
+    def opening(self, stops: frozenset[Stop]) -> Iterator[None]:
+        def stop(original: Any, x: Any, name: Any = None) -> Any:
+            return tf.identity(x) if Stop(call_sites.caller() or "") in stops else original(x, name)
+
+        with ExitStack() as undo:
+            patch(undo, gen_array_ops, "stop_gradient", stop)
+            yield
 
     @contextmanager
     def replaying(

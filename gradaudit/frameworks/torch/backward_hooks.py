@@ -8,7 +8,8 @@ from typing import Any
 
 from gradaudit.frameworks.recording import call_sites
 from gradaudit.frameworks.recording.eager import EagerRecorder
-from gradaudit.frameworks.recording.units import Callee, Unit, Value
+from gradaudit.frameworks.recording.units import Callee, Unit
+from gradaudit.frameworks.recording.values import Value
 from gradaudit.frameworks.torch.interception import floats
 from gradaudit.frameworks.torch.module_replay import MODULE_HOOKS, Surroundings
 from gradaudit.support.patching import setting

@@ -46,27 +46,31 @@ def _watched(function: Native, leaves: list[Any], with_marks: bool) -> tuple["_W
 
 def is_once_differentiable(gradients: Iterable[Any]) -> bool:
     """The marker is a node that raises, but one that autograd.grad passes by, leaving a silent None."""
-    return any(type(node).__name__ == "Error" for node in _nodes(gradients))
+    return any(type(node).__name__ == "Error" for node in nodes(gradients))
 
 
 def is_reentrant(outputs: Iterable[Any]) -> bool:
     """Whether the graph has a checkpoint of the kind that `autograd.grad` cannot pass."""
-    return any(type(node).__name__ == "CheckpointFunctionBackward" for node in _nodes(outputs))
+    return any(type(node).__name__ == "CheckpointFunctionBackward" for node in nodes(outputs))
+
+
+def is_compiled(outputs: Iterable[Any]) -> bool:
+    return any(type(node).__name__ == "CompiledFunctionBackward" for node in nodes(outputs))
 
 
 def is_hand_written(outputs: Iterable[Any]) -> bool:
     """Whether the graph has the node of a Function, a custom op or an extension."""
-    return any(isinstance(node, FunctionCtx) or "CppNode" in node.name() for node in _nodes(outputs))
+    return any(isinstance(node, FunctionCtx) or "CppNode" in node.name() for node in nodes(outputs))
 
 
 def other_leaves(outputs: Iterable[Any], leaves: Iterable[Any], start: int = 0) -> list[Any]:
     """The leaves behind some outputs, apart from the given ones."""
     known = set(map(id, leaves))
-    found = [node.variable for node in _nodes(outputs, start) if hasattr(node, "variable")]
+    found = [node.variable for node in nodes(outputs, start) if hasattr(node, "variable")]
     return [leaf for leaf in found if id(leaf) not in known]
 
 
-def _nodes(tensors: Iterable[Any], start: int = 0) -> Iterator[Any]:
+def nodes(tensors: Iterable[Any], start: int = 0) -> Iterator[Any]:
     """The graph behind some tensors, as far as it was built after the sequence number `start`."""
     waiting: list[Any] = [getattr(tensor, "grad_fn", None) for tensor in tensors]
     seen = {None}

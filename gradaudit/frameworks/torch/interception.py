@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cache, partial
 from typing import Any
 
@@ -21,10 +21,17 @@ from gradaudit.frameworks.torch.tensors import custom_op_name, is_frozen_wrapper
 from gradaudit.model import dtypes, names
 from gradaudit.support.patching import patch
 
+Checkpointed = Callable[[], AbstractContextManager[Any]]  # is entered around each call of a checkpoint
+
 _CHECKPOINT_GENERATORS = {f"_checkpoint_without_reentrant_generator{end}" for end in ("", "_impl")}  # by the release
 
 
-def intercept(undo: ExitStack, listener: Listener, as_one_op: Callable[[Any, Any, Any], Any]) -> None:
+def intercept(
+    undo: ExitStack,
+    listener: Listener,
+    as_one_op: Callable[[Any, Any, Any], Any],
+    checkpointed: Checkpointed = nullcontext,
+) -> None:
     """Compiling and checkpointing are switched off, since they hide or repeat the calls."""
 
     def call(original: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -37,19 +44,29 @@ def intercept(undo: ExitStack, listener: Listener, as_one_op: Callable[[Any, Any
     def apply(original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         if function is torch.utils.checkpoint.CheckpointFunction:
             # It has a gradient only if one of its inputs asks for one.
-            with torch.set_grad_enabled(torch.is_grad_enabled() and any(x.requires_grad for x in floats(args[2:]))):
+            has_gradient = torch.is_grad_enabled() and any(x.requires_grad for x in floats(args[2:]))
+            with checkpointed() if torch.is_grad_enabled() else nullcontext(), torch.set_grad_enabled(has_gradient):
                 return args[0](*args[2:])
         if (callee := _function(function)).is_stock:
             return as_one_op(callee.run, args, kwargs)
         return listener(callee, args, kwargs)
 
+    def no_checkpoint(*args: Any, **kwargs: Any) -> Iterator[None]:
+        with checkpointed() if torch.is_grad_enabled() else nullcontext():
+            yield
+
     patch(undo, torch.nn.Module, "__call__", call)
     # Function.apply passes through here, also where it was bound to a name long ago.
     patch(undo, SingleLevelFunction, "apply", apply, as_class=_apply)
     for name in _CHECKPOINT_GENERATORS & vars(torch.utils.checkpoint).keys():
-        patch(undo, torch.utils.checkpoint, name, _no_checkpoint)
+        patch(undo, torch.utils.checkpoint, name, no_checkpoint)
     if "torch._dynamo.eval_frame" in sys.modules:  # or else nothing is compiled, and importing it takes seconds
         undo.enter_context(torch.compiler.set_stance("force_eager"))
+
+
+def switch_off(undo: ExitStack) -> None:
+    """Compiling and checkpointing, and nothing else."""
+    intercept(undo, lambda callee, args, kwargs: callee.run(*args, **kwargs), lambda op, args, kw: op(*args, **kw))
 
 
 def custom_op(func: Any) -> Callee | None:
@@ -98,7 +115,3 @@ def _function(function: Any) -> Callee:
 
 def _apply(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     return super(SingleLevelFunction, function).apply(*args, **kwargs)
-
-
-def _no_checkpoint(*args: Any, **kwargs: Any) -> Iterator[None]:
-    yield

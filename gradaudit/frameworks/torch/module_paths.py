@@ -8,8 +8,10 @@ from typing import Any
 
 import torch
 
+from gradaudit.frameworks import keras
 from gradaudit.frameworks.recording import call_sites
-from gradaudit.frameworks.recording.units import Unit, Value
+from gradaudit.frameworks.recording.units import Unit
+from gradaudit.frameworks.recording.values import Value
 from gradaudit.frameworks.torch.tensors import is_frozen_wrapper
 from gradaudit.support import reach
 from gradaudit.support.errors import is_hand_written
@@ -23,6 +25,7 @@ class Attributes:
     def __init__(self, module: Any) -> None:
         self.module, self._own = module, dict(vars(module))
         self._held = [(item, item.copy()) for item in self._own.values() if isinstance(item, list | dict)]
+        self._generators = [(it, it.get_state()) for it in self._own.values() if isinstance(it, torch.Generator)]
 
     def put_back(self) -> None:
         vars(self.module).clear()
@@ -30,6 +33,14 @@ class Attributes:
         for container, items in self._held:
             container.clear()
             container.extend(items) if isinstance(container, list) else container.update(items)
+        for generator, state in self._generators:
+            generator.set_state(state)
+
+
+def tensors_of(module: Any) -> list[Any]:
+    """Its own that are no weights: buffers, and plain attributes."""
+    plain = [item for item in vars(module).values() if isinstance(item, torch.Tensor) and not item.requires_grad]
+    return list(filterfalse(is_frozen_wrapper, [*module.buffers(recurse=False), *plain]))
 
 
 class Modules:
@@ -38,6 +49,7 @@ class Modules:
         self._met: dict[int, Any] = {}
         self._holders: dict[int, tuple[str, Any]] = {}  # the modules that the user's code has a name for
         self.has_weights = False
+        self.paths: dict[int, str] = {}  # of modules and weights, once they are named
 
     def meet_reached(self, step: Callable[..., Any], inputs: Sequence[Any]) -> None:
         """Before the step, which may change a module that it does not call."""
@@ -46,7 +58,7 @@ class Modules:
                 self._holders.setdefault(id(item), (name, item))
                 self.has_weights |= any(weight.requires_grad for weight in item.parameters())
                 for module in item.modules():
-                    self._guard(module)
+                    self.guard(module)
             elif isinstance(item, torch.Generator):
                 self._changes.callback(item.set_state, item.get_state())
             elif isinstance(item, torch.Tensor):
@@ -56,13 +68,17 @@ class Modules:
         if not isinstance(module, torch.nn.Module):
             return None
         if is_outermost:
-            for frame in (frame for frame in call_sites.frames() if is_hand_written(frame.f_code.co_filename)):
-                for name, item in [*frame.f_locals.items(), *frame.f_globals.items()]:
-                    if issubclass(type(item), torch.nn.Module):
-                        self._holders.setdefault(id(item), (name, item))
+            self.meet_named()
             self._holders.setdefault(id(module), ("", module))
-        self._guard(module)
+        self.guard(module)
         return None if _is_lazy(module) else Attributes(module)
+
+    def meet_named(self) -> None:
+        """Those that the running code has a variable for."""
+        for frame in (frame for frame in call_sites.frames() if is_hand_written(frame.f_code.co_filename)):
+            for name, item in [*frame.f_locals.items(), *frame.f_globals.items()]:
+                if issubclass(type(item), torch.nn.Module):
+                    self._holders.setdefault(id(item), (name, item))
 
     def weights(self) -> Iterator[Any]:
         found = (weight for module in self._met.values() for weight in module.parameters())
@@ -70,7 +86,8 @@ class Modules:
 
     def name(self, root: Unit, values: Sequence[Value]) -> None:
         called = {id(unit.callee.target) for unit in root.walk()}
-        holders = [(n, m) for n, m in self._holders.values() if any(id(each) in called for each in m.modules())]
+        used = called | {id(value.origin) for value in values if value.is_needed}
+        holders = [(n, m) for n, m in self._holders.values() if not used.isdisjoint(map(id, _members(m)))]
         inner = {id(each) for _, module in holders for each in module.modules() if each is not module}
         outermost = [(name, module) for name, module in holders if id(module) not in inner]
         models = [module for _, module in outermost if next(module.children(), None) is not None]
@@ -83,7 +100,7 @@ class Modules:
             taken[name] += 1
             name += f"#{taken[name]}" * (taken[name] > 1)
             prefix = "" if is_the_model else name
-            members = [*module.named_modules(prefix=prefix), *module.named_parameters(prefix=prefix)]
+            members = list(_named_members(module, prefix))
             paths = {id(member): path or name for path, member in members} | paths
         for unit in root.walk():
             if unit.parent and unit.callee.kind == "layer":
@@ -92,19 +109,31 @@ class Modules:
             elif unit.parent:
                 unit.path = unit.parent.path
         for value in values:
-            value.name = paths.get(id(value.origin), "")
+            value.name = paths.get(id(value.origin), value.name)
+        self.paths = paths
 
-    def _guard(self, module: Any) -> None:
+    def guard(self, module: Any) -> None:
         """A lazy module keeps the weights that it makes."""
         if id(module) in self._met or _is_lazy(module):
             return
         self._met[id(module)] = module
         self._changes.callback(Attributes(module).put_back)
-        small = [weight for weight in module.parameters(recurse=False) if weight.numel() <= _SMALL]
-        for tensor in filterfalse(is_frozen_wrapper, [*module.buffers(recurse=False), *small]):
+        renormalises = getattr(module, "max_norm", None) is not None  # as an embedding may
+        small = [weight for weight in module.parameters(recurse=False) if weight.numel() <= _SMALL or renormalises]
+        for tensor in [*tensors_of(module), *filterfalse(is_frozen_wrapper, small)]:
             self._changes.callback(_put_back, tensor, tensor.detach().clone())
-        for generator in (item for item in vars(module).values() if isinstance(item, torch.Generator)):
-            self._changes.callback(generator.set_state, generator.get_state())
+
+
+def _members(module: Any) -> list[Any]:
+    return [*module.modules(), *module.parameters()]
+
+
+def _named_members(module: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    """Keras has its own names, and holds its layers in private attributes."""
+    if not keras.is_layer(module):
+        yield from (*module.named_modules(prefix=prefix), *module.named_parameters(prefix=prefix))
+        return
+    yield from ((".".join(filter(None, [prefix, path])), item) for path, item in keras.members(module))
 
 
 def _is_lazy(module: Any) -> bool:

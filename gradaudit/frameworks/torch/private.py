@@ -26,6 +26,16 @@ __getattr__ = private_names(
     OpOverload="torch._ops:OpOverload",
     OpOverloadPacket="torch._ops:OpOverloadPacket",
     CUSTOM_OPS="torch._library.custom_ops:OPDEFS",
+    # Comparing compiled code with plain code.
+    eval_frame="torch._dynamo.eval_frame",
+    inductor_config="torch._inductor.config",
+    # Waiting for a gradient that is not finite.
+    fx_traceback="torch.fx.traceback",
+    functorch_config="torch._functorch.config",
+    # Keeping an audit from the other ranks.
+    process_groups="torch.distributed.distributed_c10d:_world",
+    register_group="torch._C:_distributed_c10d._register_process_group",
+    unregister_group="torch._C:_distributed_c10d._unregister_process_group",
     # Seeing the casts inside a tensor subclass.
     TorchDispatchMode="torch.utils._python_dispatch:TorchDispatchMode",
     # Batching what torch.vmap refuses.

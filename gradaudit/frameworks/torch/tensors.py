@@ -1,5 +1,6 @@
 """What kind of tensor, or of call on one, something is."""
 
+import cmath
 from functools import cache
 from typing import Any
 
@@ -32,6 +33,13 @@ def custom_op_name(func: Any) -> str | None:
     is_op = isinstance(func, OpOverload | OpOverloadPacket)
     name = is_op and (func._qualified_op_name if isinstance(func, OpOverloadPacket) else func._name)
     return name if name and name.partition("::")[0] not in _BUILT_IN else None
+
+
+def are_finite(tensors: Any) -> bool:
+    stored = (x.coalesce().values() if x.is_sparse else x.to_dense() for x in tensors if x is not None)
+    # A sum is quick, and is finite if all its terms are, unless it overflows.
+    wide = (x.float() if x.element_size() == 1 else x for x in stored)
+    return all(cmath.isfinite(x.sum().item()) or bool(x.isfinite().all()) for x in wide)
 
 
 def is_wrapper(item: Any) -> bool:

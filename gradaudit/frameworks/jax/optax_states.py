@@ -1,0 +1,52 @@
+"""Following Optax's optimisers."""
+
+import sys
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from gradaudit.frameworks.recording.loop import Loop
+from gradaudit.support.patching import patch, setting
+
+
+class Optax:
+    """Its optimisers are pairs of pure functions. Each state that one makes is known by the shapes of its weights."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop, self._states, self._is_inside = loop, list[_State](), False
+        for module in (sys.modules["optax"], sys.modules.get("optax._src.combine")):
+            if module:
+                patch(loop.undo, module, "chain", self._chain)
+
+    def _chain(self, original: Any, *parts: Any) -> Any:
+        chain = original(*parts)
+        return chain._replace(init=partial(self._init, chain.init), update=partial(self._update, chain.update))
+
+    def _init(self, original: Any, params: Any) -> Any:
+        if not (self._is_inside or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params))):
+            self._states.append(_State(_shapes(params)))
+            self._loop.meet(self._states[-1]).name = "optax"
+        with setting(self, "_is_inside", True):
+            return original(params)
+
+    def _update(self, original: Any, updates: Any, state: Any, *args: Any, **kwargs: Any) -> Any:
+        loop = self._loop
+        if self._is_inside:
+            return original(updates, state, *args, **kwargs)
+        with setting(self, "_is_inside", True):
+            skipped = jax.tree.map(jnp.zeros_like, updates), state
+            result = skipped if loop.is_due else original(updates, state, *args, **kwargs)
+        if fitting := [loop.meet(each) for each in self._states if each.shapes == _shapes(updates)]:
+            loop.turned(min(fitting, key=lambda optimiser: optimiser.turns))
+        return result
+
+
+class _State:
+    def __init__(self, shapes: list[Any]) -> None:
+        self.shapes = shapes
+
+
+def _shapes(tree: Any) -> list[Any]:
+    return [jnp.shape(leaf) for leaf in jax.tree.leaves(tree)]

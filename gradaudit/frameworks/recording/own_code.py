@@ -1,0 +1,75 @@
+"""What a script's own code does, outside any unit."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from gradaudit.frameworks.recording import call_sites
+from gradaudit.frameworks.recording.passes import Pass
+from gradaudit.frameworks.recording.units import StepCheck, Unit
+from gradaudit.frameworks.recording.values import Value, ancestors
+
+_UNSEEN = "this line is given the result of code that cannot be watched, such as TorchScript; call that from a layer"
+_RETURNED = (
+    "what left for Python or numpy at {} may come back here without its gradient; "
+    "keep it a tensor, or move both lines into a layer"
+)
+
+
+class OwnCode:
+    def __init__(self, script: Unit) -> None:
+        self._script = script
+        self.is_computing = False  # it has called a unit since its last backward pass
+        self.is_checkpointed = False
+        self._escapes: list[tuple[Any, list[Value], str | None]] = []
+        self._doubts: list[tuple[Value, list[Value], StepCheck]] = []  # each with what it may have come from
+
+    def on_view(self, unit: Unit, value: Value) -> None:
+        if unit.trace:
+            unit.trace.views[value] = value.parents[0]
+
+    def on_unseen(self, value: Value) -> None:
+        self._doubt(value, _UNSEEN, [value])
+
+    def on_escape(self, result: Any, values: list[Value]) -> None:
+        """Mostly that is for a log, so it only counts if numbers come back."""
+        if self.is_computing:
+            self._escapes.append((result, values, call_sites.caller()))
+
+    def come_back(self, arguments: Iterable[Any], is_from_python: bool) -> list[Value]:
+        """Further parents for what an op makes: it takes what has escaped, or makes a tensor of Python's numbers."""
+        given, parents = set(map(id, arguments)), []
+        for result, values, line in self._escapes:
+            if is_from_python or id(result) in given:
+                parents.append(Value())
+                self._doubt(parents[-1], _RETURNED.format(line), values)
+        return parents
+
+    def on_backward(self) -> None:
+        self.is_computing, self._escapes = False, []
+
+    def conclude(self, passes: list[Pass], lives: list[set[Value]]) -> list[StepCheck]:
+        """Leaves the script with what its losses depend on. Returns what could not be followed."""
+        script, trace, ways = self._script, self._script.trace, dict[Any, set[Value]]()
+        assert trace is not None
+        script.children = [child for child in script.children if any(v.is_needed for v in _results(child))]
+        script.returned = [loss for each in passes for loss in each.losses]
+        handed = {value for child in script.children for value in child.inputs.values()}.union(script.returned)
+        for live in lives:  # of passes that run the same lines, as in accumulation, one is enough
+            exits = {value for value in handed & live if value.maker is script}
+            ways.setdefault(tuple(op.line for op in trace.behind(exits)[0]), exits)
+        script.reads = trace.keep(set().union(*ways.values()))
+        doubts = (check for value, sources, check in self._doubts if value.is_needed and _is_in_step(sources))
+        return list({check.op: check for check in doubts}.values())
+
+    def _doubt(self, value: Value, why: str, sources: list[Value]) -> None:
+        line = call_sites.caller()
+        self._doubts.append((value, sources, StepCheck.gap(line or self._script.op, line, why)))
+
+
+def _is_in_step(values: list[Value]) -> bool:
+    """Whether they come from the forward pass that a loss comes from."""
+    return any((v.is_live or v.is_spoilt is not None) and not v.is_weight for v in ancestors(values))
+
+
+def _results(unit: Unit) -> Iterable[Value]:
+    return (value for inner in unit.walk() for value in inner.outputs.values())

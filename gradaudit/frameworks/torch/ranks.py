@@ -1,0 +1,55 @@
+"""A step that runs on several ranks. Each audits its own parts, and none of those may wait for another rank."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, NoReturn
+
+import torch
+import torch.distributed as dist
+
+from gradaudit.frameworks.recording.recorder import Communicates
+from gradaudit.frameworks.torch import private
+
+_COLLECTIVES = ("allreduce", "allgather", "all_gather", "alltoall", "all_to_all", "broadcast", "reduce", "gather")
+_SHARDED = ("DTensor", "FSDPModule", "FullyShardedDataParallel")
+_OTHERS = ("scatter", "send", "recv", "barrier", "monitored_barrier")
+
+
+def refusal(item: Any) -> str | None:
+    """For a module or a tensor that is spread over the ranks."""
+    if any(kind.__name__ in _SHARDED for kind in type(item).__mro__):
+        return "sharded weights, as in FSDP or DTensor, cannot be audited; run the script on one rank without sharding"
+    return None
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """In every thread, since a backward pass may run in another."""
+
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise Communicates
+
+    with ExitStack() as undo:
+        if is_distributed():
+            names = [name for name in vars(dist.ProcessGroup) if name.lstrip("_").startswith(_COLLECTIVES + _OTHERS)]
+            places = [(dist.ProcessGroup, name) for name in names]
+            for owner, name in [*places, (torch.nn.parallel.DistributedDataParallel, "forward")]:
+                undo.callback(setattr, owner, name, vars(owner)[name])
+                setattr(owner, name, refuse)
+            # The functional collectives find their group by its name, in C++.
+            for group, name in private.process_groups.pg_names.items():
+                private.unregister_group(name)
+                undo.callback(private.register_group, name, group)
+        yield
+
+
+def gathered(own: Any) -> list[Any]:
+    if not is_distributed():
+        return [own]
+    found = [None] * dist.get_world_size()
+    dist.all_gather_object(found, own)
+    return found
+
+
+def is_distributed() -> bool:
+    return dist.is_available() and dist.is_initialized()

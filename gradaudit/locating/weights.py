@@ -1,0 +1,48 @@
+"""Each trainable weight must get a gradient, and some unit must answer for it."""
+
+from collections.abc import Iterator, Sequence
+
+from gradaudit.frameworks.recording import call_sites
+from gradaudit.frameworks.recording.units import Recording, StepCheck, Unit
+from gradaudit.frameworks.recording.values import Value, ancestors
+from gradaudit.model.prose import counted, listed
+
+_NAMED = 4
+_UNSEEN = (
+    "no unit was seen to use them, as when TorchScript or a SavedModel does; "
+    "run the plain model, or check that part alone with gradaudit.check"
+)
+
+
+def starved(recording: Recording, blamed: Sequence[Unit]) -> list[StepCheck]:
+    """For those with no gradient, unless a unit that has failed explains it. One finding for each stop."""
+    units = list(recording.root.walk())
+    explained = ancestors(value for unit in blamed for value in (*unit.stops, *unit.inputs.values()))
+    # A hand-written gradient may deliver a weight's by itself, and its own check looks at that.
+    explained |= {value for unit in units if unit.is_hand_written for value in (*unit.inputs.values(), *unit.outside)}
+    left, found = [value for value in recording.starved if value not in explained], []
+    for line, values in [*(_stops(units) if left else ()), (None, left)]:
+        behind = ancestors(values)
+        if names := [_name(value) for value in left if value in behind]:
+            left = [value for value in left if value not in behind]
+            reason = f"the loss depends on {listed(names, _NAMED)}, and no gradient gets there"
+            hint = f"a gradient is stopped at {line}: {call_sites.text(line)}; " if line else ""
+            hint += "if they are not to be trained, freeze them, or leave them out of the optimiser"
+            found.append(StepCheck.finding(names[0], line, reason, hint, "missing", *["stop-gradient"] * bool(line)))
+    return found
+
+
+def unseen(recording: Recording) -> list[StepCheck]:
+    """A gap for those that got a gradient through code that could not be watched."""
+    used = {value for unit in recording.root.walk() for value in (*unit.inputs.values(), *unit.outside)}
+    lost = [value for value in recording.weights if value.is_spoilt is not None and value not in used]
+    names = listed([value.name for value in lost if value.name], _NAMED)
+    return [StepCheck.gap(counted(len(lost), "weight") + f" ({names})" * bool(names), None, _UNSEEN)] * bool(lost)
+
+
+def _stops(units: Sequence[Unit]) -> Iterator[tuple[str | None, list[Value]]]:
+    return ((line or unit.site, [value]) for unit in units for value, line in unit.stops.items() if value.is_needed)
+
+
+def _name(weight: Value) -> str:
+    return weight.name or f"a weight of shape {list(weight.held.shape)}"
