@@ -39,6 +39,8 @@ class Judge:
             result = self._examine(whole, True)
         if result.verdict == "fail" and unit.stop_lines == [None]:
             result = Result.of(Cause.UNSUPPORTED, BY_DESIGN)
+        if result.cause == Cause.NOTHING_JUDGED and not unit.is_suspect and _is_masked(part):
+            result.conclude(Cause.VERIFIED, "it has no finite slope here, and the step masks what it gives for one")
         if result.verdict == "pass" and unit.is_differentiated_twice:
             result = self._at_second_order(part, result)
         if result.verdict != "error" and unit.trace and not self._repeats(part):
@@ -107,6 +109,11 @@ class Judge:
 
 def add_reason(result: Result, more: str) -> None:
     result.reason = f"{result.reason}; {more}" if result.reason else more
+
+
+def _is_masked(part: Part) -> bool:
+    """Its gradients are not finite. If one of those got to a weight, that is a finding of its own."""
+    return all(value.is_spoilt and not value.is_weight for value in part.inputs.values())
 
 
 def _roughness(result: Result, part: Part) -> float | None:

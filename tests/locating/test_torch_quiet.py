@@ -53,7 +53,7 @@ SOUND = {
     "a lazy layer": lambda: nn.LazyLinear(3),
     "a recurrent layer": lambda: Own(lambda self, x: self.gru(x)[0], gru=nn.GRU(3, 3)),
     "attention": lambda: nn.TransformerEncoderLayer(3, 1, 4),
-    "a compiled layer": lambda: torch.compile(nn.Linear(3, 3)),
+    "a compiled layer": lambda: torch.compile(nn.Linear(3, 3), backend="aot_eager"),
 }
 
 

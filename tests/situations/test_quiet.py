@@ -63,6 +63,11 @@ def test_an_op_of_the_framework_that_is_defined_by_memory_does_not_fail():
     assert findings(lambda x: x.as_strided((2, 2), (1, 2)).sin(), X) == ("pass", ["layout"])
 
 
+def test_a_small_entry_does_not_hide_that_an_op_is_defined_by_memory():
+    x = torch.tensor([[0.1, -7, 2.6], [-6, 3, 1], [2, 5, -4]], dtype=torch.bfloat16)
+    assert findings(lambda x: x.as_strided((2, 2), (1, 2)).clone(), x)[0] == "pass"
+
+
 def test_reentrant_checkpointing_may_need_its_input_to_have_a_gradient():
     layer = torch.nn.Linear(3, 2)
     verdict, names = findings(lambda x: torch.utils.checkpoint.checkpoint(layer, x, use_reentrant=True), X)

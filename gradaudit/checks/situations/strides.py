@@ -12,10 +12,12 @@ from gradaudit.judge.agreement import Truth, disagreement
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.repeated import Side
 from gradaudit.judge.tolerance import ROUNDINGS, largest
+from gradaudit.support.errors import survivable
 
 Shape = tuple[int, ...]
 _MARGIN = 8  # entries on each side of a row, which keep its alignment
 _IMAGE_RANK = 4
+_SHUFFLES = 8  # of the inputs, in which two layouts must give one value before their gradients must agree
 
 
 class Strided(NamedTuple):
@@ -118,18 +120,37 @@ def _compare(
     if isinstance(got, Finding):
         return got
     y, plain_y = values[False], values.get(True, stage.subject.y)
-    if not inputs or np.array_equal(y, plain_y, equal_nan=True):
-        return stage.difference(how, got, want)
-    if stage.call.is_random:
+    is_same = not inputs or np.array_equal(y, plain_y, equal_nan=True)
+    if stage.call.is_random and not is_same:
         return None  # random numbers are dealt out in the order of memory
-    differs = want is stage.plain and _is_another_value(stage, y)
-    if stage.can.is_hand_written(stage.outputs):
+    differs = not is_same and want is stage.plain and _is_another_value(stage, y)
+    if not inputs or stage.can.is_hand_written(stage.outputs):
         found = stage.difference(how, got, want)
         return found or (Finding("wrong", f"{how}, the forward pass gives other values") if differs else None)
     # Some of the framework's own ops, such as as_strided, are defined by memory, and their gradients follow.
-    if (abs(y - plain_y) > ROUNDINGS * stage.problem.eps * largest(plain_y)).any():
+    if _are_apart(stage, y, plain_y):
         return Finding("remark", f"{how}, the function has other values") if differs else None
-    return stage.difference(how, got, want)
+    found = stage.difference(how, got, want)
+    return None if found and _is_apart_elsewhere(stage, inputs, target) else found
+
+
+def _are_apart(stage: Stage, y: Array, plain_y: Array) -> bool:
+    return bool((abs(y - plain_y) > ROUNDINGS * stage.problem.eps * largest(plain_y)).any())
+
+
+def _is_apart_elsewhere(stage: Stage, inputs: dict[int, Strided], target: Any) -> bool:
+    """An entry that is small, or near another, can hide that an op reads something else in its place."""
+    subject, rng = stage.subject, np.random.default_rng(0)
+    for _ in range(_SHUFFLES):
+        x, values = np.concatenate([rng.permutation(subject.x[part]) for part in subject.inputs.blocks]), dict[bool, Array]()
+        try:
+            for is_packed in (True, False):
+                _scene(stage, inputs, {}, target, values, is_packed)(x, np.ones(subject.y.size))
+        except survivable():
+            return False
+        if _are_apart(stage, values[False], values[True]):
+            return True
+    return False
 
 
 def _is_another_value(stage: Stage, y: Array) -> bool:

@@ -88,19 +88,19 @@ class Modules:
         called = {id(unit.callee.target) for unit in root.walk()}
         used = called | {id(value.origin) for value in values if value.is_needed}
         holders = [(n, m) for n, m in self._holders.values() if not used.isdisjoint(map(id, _members(m)))]
-        inner = {id(each) for _, module in holders for each in module.modules() if each is not module}
+        inner = {id(each) for _, module in holders for each in _members(module) if each is not module}
         outermost = [(name, module) for name, module in holders if id(module) not in inner]
-        models = [module for _, module in outermost if next(module.children(), None) is not None]
+        models = [module for _, module in outermost if sum(map(_is_module, _members(module))) > 1]
         paths: dict[int, str] = {}
         taken: Counter[str] = Counter()
         for name, module in outermost:
             module = getattr(module, "_orig_mod", module)  # of torch.compile
-            is_the_model = len(models) == 1 and any(each is module for each in models[0].modules())
+            is_the_model = len(models) == 1 and any(each is module for each in _members(models[0]))
             name = type(module).__name__ if is_the_model or name in ("", "self") else name
             taken[name] += 1
             name += f"#{taken[name]}" * (taken[name] > 1)
             prefix = "" if is_the_model else name
-            members = list(_named_members(module, prefix))
+            members = _named_members(module, prefix)
             paths = {id(member): path or name for path, member in members} | paths
         for unit in root.walk():
             if unit.parent and unit.callee.kind == "layer":
@@ -125,7 +125,11 @@ class Modules:
 
 
 def _members(module: Any) -> list[Any]:
-    return [*module.modules(), *module.parameters()]
+    return [item for _, item in _named_members(module, "")]
+
+
+def _is_module(item: Any) -> bool:
+    return isinstance(item, torch.nn.Module)
 
 
 def _named_members(module: Any, prefix: str) -> Iterator[tuple[str, Any]]:
@@ -133,7 +137,7 @@ def _named_members(module: Any, prefix: str) -> Iterator[tuple[str, Any]]:
     if not keras.is_layer(module):
         yield from (*module.named_modules(prefix=prefix), *module.named_parameters(prefix=prefix))
         return
-    yield from ((".".join(filter(None, [prefix, path])), item) for path, item in keras.members(module))
+    yield from keras.members(module, prefix)
 
 
 def _is_lazy(module: Any) -> bool:

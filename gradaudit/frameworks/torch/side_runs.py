@@ -1,5 +1,6 @@
 """Running a call again beside the step, to compare the gradients that two ways of running it give."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -112,6 +113,7 @@ class SideRuns:
         for module in self._modules.values():
             modules.guard(module)
         if meets:
+            undo.enter_context(warnings.catch_warnings(action="ignore"))  # a compiled module's, of the hook
             undo.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(meet))
 
 

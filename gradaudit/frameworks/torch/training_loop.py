@@ -1,5 +1,6 @@
 """Following a PyTorch script through its backward passes and its optimisers' turns."""
 
+import inspect
 import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -43,8 +44,9 @@ class TrainingLoop:
         asked = _tensors(args[1] if is_grad and args[1:] else kwargs.get("inputs"))
 
         def run(**more: Any) -> Any:
+            named = inspect.signature(original).bind(*args, **kwargs).arguments | more
             with acting_for(None) if not recorder.is_on else nullcontext():  # a checkpoint calls backward itself
-                return original(*args, **kwargs | more)
+                return original(**named)
 
         if loop.wanted == NON_FINITE:
             result, finding = non_finite_watch.backward(run, losses, is_grad)
