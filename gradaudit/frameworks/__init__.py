@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from gradaudit.frameworks.recording.recorder import Recorder
 
 DEFAULT = "tensorflow"  # which is always installed
+# Those that take gradients or hold optimisers, with the module that follows each through a script.
+LIBRARIES = {"keras": "keras.training_loop", "optax": "jax.optax_states", "flax.nnx": "jax.nnx_gradients"}
 _BY_PACKAGE = {"tensorflow": "tensorflow", "torch": "torch", "jax": "jax", "jaxlib": "jax"}
 
 
@@ -43,10 +45,8 @@ def recorder(name: str) -> "Recorder":
 
 def follow(package: str, loop: "Loop") -> None:
     """A script has imported it."""
-    if package == "keras":
-        importlib.import_module(f"{__name__}.keras.training_loop").follow(loop)
-    elif package == "optax":
-        importlib.import_module(f"{__name__}.jax.optax_states").Optax(loop)
+    if package in LIBRARIES:
+        importlib.import_module(f"{__name__}.{LIBRARIES[package]}").follow(loop)
     else:
         recorder(package).follow(loop)
 

@@ -20,7 +20,7 @@ from gradaudit.support.errors import UsageError, describe, is_users
 from gradaudit.support.patching import patch
 
 # Following a package imports it, so that waits until the script has, with whatever it put in the environment first.
-_NEEDS = {name: (name,) for name in ("torch", "jax", "keras", "optax")} | {"tensorflow": ("tensorflow", "keras")}
+_NEEDS = {name: (name,) for name in ("torch", "jax", *frameworks.LIBRARIES)} | {"tensorflow": ("tensorflow", "keras")}
 _PACKAGE = Path(__file__).parents[1]
 
 

@@ -142,7 +142,10 @@ def _is_apart_elsewhere(stage: Stage, inputs: dict[int, Strided], target: Any) -
     """An entry that is small, or near another, can hide that an op reads something else in its place."""
     subject, rng = stage.subject, np.random.default_rng(0)
     for _ in range(_SHUFFLES):
-        x, values = np.concatenate([rng.permutation(subject.x[part]) for part in subject.inputs.blocks]), dict[bool, Array]()
+        x, values = (
+            np.concatenate([rng.permutation(subject.x[part]) for part in subject.inputs.blocks]),
+            dict[bool, Array](),
+        )
         try:
             for is_packed in (True, False):
                 _scene(stage, inputs, {}, target, values, is_packed)(x, np.ones(subject.y.size))

@@ -1,13 +1,34 @@
 """Which layer is running. JAX has none of its own, so this asks the objects whose methods are on the stack."""
 
+import inspect
+import os
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
 from gradaudit.frameworks import keras
 from gradaudit.frameworks.recording import call_sites
+from gradaudit.support import reach
+from gradaudit.support.errors import is_hand_written, package_of
 
 _LIBRARIES = ("flax", "equinox")
+# Their rules and stops are the insides of their loops and solvers, and are only right as a whole.
+_SOLVERS = ("equinox", "diffrax", "optimistix", "lineax")
+
+
+def is_written(file: str) -> bool:
+    return is_hand_written(file) and package_of(file) not in _SOLVERS
+
+
+def is_stock(function: Any) -> bool:
+    place = call_sites.of_function(function)
+    return not place or not is_written(os.path.abspath(place.rpartition(":")[0]))
+
+
+def unwrapped(function: Any) -> Any:
+    """The user's function, which such a library may have put into one of its own."""
+    inside = (item for item in reach.reached([function]) if inspect.isfunction(item) and not is_stock(item))
+    return next(inside, function) if is_stock(function) else function
 
 
 def path_now() -> str:

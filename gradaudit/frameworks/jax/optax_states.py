@@ -11,16 +11,19 @@ from gradaudit.frameworks.recording.loop import Loop
 from gradaudit.support.patching import patch, setting
 
 
-class Optax:
+def follow(loop: Loop) -> None:
+    states = _States(loop)
+    for module in filter(None, map(sys.modules.get, ["optax", "optax._src.combine"])):
+        patch(loop.undo, module, "chain", states.chain)
+
+
+class _States:
     """Its optimisers are pairs of pure functions. Each state that one makes is known by the shapes of its weights."""
 
     def __init__(self, loop: Loop) -> None:
         self._loop, self._states, self._is_inside = loop, list[_State](), False
-        for module in (sys.modules["optax"], sys.modules.get("optax._src.combine")):
-            if module:
-                patch(loop.undo, module, "chain", self._chain)
 
-    def _chain(self, original: Any, *parts: Any) -> Any:
+    def chain(self, original: Any, *parts: Any) -> Any:
         chain = original(*parts)
         return chain._replace(init=partial(self._init, chain.init), update=partial(self._update, chain.update))
 

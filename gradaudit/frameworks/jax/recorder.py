@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from operator import is_
 from typing import Any
 
 import jax
@@ -13,7 +14,7 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from gradaudit.frameworks.interface.backend import Backend
-from gradaudit.frameworks.jax import layers, one_shard
+from gradaudit.frameworks.jax import layers, one_shard, opaque_trees
 from gradaudit.frameworks.jax.private import tree_util
 from gradaudit.frameworks.jax.state import with_weights_first
 from gradaudit.frameworks.jax.training_loop import TrainingLoop
@@ -23,7 +24,7 @@ from gradaudit.frameworks.recording.recorder import Listener, Recorder, step_cal
 from gradaudit.frameworks.recording.units import Callee, Recording, StepCheck, Stop, Unit, script_unit
 from gradaudit.frameworks.recording.values import Value
 from gradaudit.model import dtypes
-from gradaudit.support.errors import UsageError, describe, is_hand_written, survivable
+from gradaudit.support.errors import UsageError, describe, survivable
 from gradaudit.support.patching import patch, setting
 
 
@@ -35,6 +36,7 @@ class JaxRecorder(Recorder):
         self._root: Unit | None = None  # while a step is being recorded
         self._script, self._passes, self._collectives = "", list[Recording](), set[str | None]()
         self._is_inside = False  # a hand-written gradient
+        self._taps_jvp = True
         self._numbers = itertools.count()  # of the calls, as they are traced
         self._perturbed: dict[int, list[bool]] = {}  # for each call, which of its arrays are differentiated
         self._calls: list[tuple[int, Unit, list[Value | None]]] = []
@@ -49,7 +51,7 @@ class JaxRecorder(Recorder):
 
     def follow(self, loop: Loop) -> None:
         self._script = loop.script
-        TrainingLoop(self, loop)
+        loop.followers["jax"] = TrainingLoop(self, loop)
 
     def begin_step(self) -> None:
         self._passes = []
@@ -58,7 +60,9 @@ class JaxRecorder(Recorder):
         """Record one that a script takes. Returns whether it is sound."""
         run = (lambda *a, **k: function(*a, **k)[0]) if has_aux else function
         positions = [position % len(args) for position in positions]
-        self._passes.append(found := self._record(step_callee(function), run, args, kwargs, positions, positions))
+        self._passes.append(
+            found := self._record(step_callee(layers.unwrapped(function)), run, args, kwargs, positions, positions)
+        )
         return not (found.error or any(weight.is_spoilt for weight in found.weights))
 
     def conclude(self) -> Recording:
@@ -77,6 +81,7 @@ class JaxRecorder(Recorder):
         self, callee: Callee, run: Any, args: Any, kwargs: Any, trained: Sequence[int], surely: Sequence[int]
     ) -> Recording:
         """The gradients of the arguments at `trained`. Those that are not `surely` so may be data."""
+        run, args = opaque_trees.opened(run, args)
         root = Unit(Callee("step", callee.target, run, callee.name, callee.source), kwargs=dict(kwargs))
         error, weights, self._calls, self._perturbed = None, list[Value](), [], {}
 
@@ -101,10 +106,15 @@ class JaxRecorder(Recorder):
             position: jax.tree.map(partial(weight, position not in surely), args[position]) for position in trained
         }
         root.args = tuple(frozen.get(position, item) for position, item in enumerate(args))
+        try:
+            loss, pull = differentiate(surely)
+        except TypeError:  # a tap has no forward mode, which a solver's Jacobian may need; the step answers for those
+            self._taps_jvp = False
+            loss, pull = differentiate(surely)
+        sure = {}
         if list(surely) != list(trained):
-            differentiate(surely)
-        sure, self._perturbed = self._perturbed, {}
-        loss, pull = differentiate(trained)
+            sure, self._perturbed = self._perturbed, {}
+            loss, pull = differentiate(trained)
         root.returned = jax.tree.map(lambda y: self._value(y, root, is_needed=True), loss)
         try:
             with self._intercepting(root):
@@ -166,13 +176,19 @@ class JaxRecorder(Recorder):
 
     def _call(self, original: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         rule = getattr(function, "bwd", None) or getattr(function, "jvp", None)
-        if self._is_inside or (call_sites.is_stock(function.fun) and call_sites.is_stock(rule)):
+        # `custom_gradient` makes a function and a rule of its own around the user's.
+        is_wrapped = getattr(function.fun, "__qualname__", "").startswith("custom_gradient.")
+        fun = layers.unwrapped(function.fun) if is_wrapped else function.fun
+        is_left = not self._taps_jvp and isinstance(function, jax.custom_jvp)
+        if self._is_inside or is_left or (layers.is_stock(fun) and layers.is_stock(rule)):
             return original(function, *args, **kwargs)
         with setting(self, "_is_inside", True):
-            source = call_sites.of_function(function.fun if call_sites.is_stock(rule) else rule)
-            name, spec = call_sites.name_of(function.fun), call_sites.spec_of(function)
-            callee = Callee("gradient", function, function, name, source, signature=function.fun, spec=spec)
-            return self._tapped(callee, (args, kwargs), original(function, *args, **kwargs))
+            source = call_sites.of_function(fun if call_sites.is_stock(rule) else rule)
+            name, spec = call_sites.name_of(fun), call_sites.spec_of(function)
+            callee = Callee("gradient", function, function, name, source, signature=fun, spec=spec)
+            run, given = opaque_trees.opened(function, args)
+            callee = callee if all(map(is_, given, args)) else replace(callee, run=run, spec=None)
+            return self._tapped(callee, (tuple(given), kwargs), original(function, *args, **kwargs))
 
     def _tapped(self, callee: Callee, arguments: Any, returned: Any) -> Any:
         """The outputs, through an identity whose backward pass reports the call with its upstream gradient."""
@@ -240,7 +256,7 @@ def _running_stop() -> Stop | None:
     if next(call_sites.frames()).f_code.co_name != "stop_gradient":
         return None
     caller = next(frame for frame in call_sites.frames() if frame.f_code.co_name not in _STOPPING)
-    return Stop(call_sites.caller() or "", layers.path_now()) if is_hand_written(caller.f_code.co_filename) else None
+    return Stop(call_sites.caller() or "", layers.path_now()) if layers.is_written(caller.f_code.co_filename) else None
 
 
 def _is_float(item: Any) -> bool:

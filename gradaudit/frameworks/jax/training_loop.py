@@ -28,15 +28,15 @@ class TrainingLoop:
 
     def _grad(self, original: Any, fun: Any, argnums: Any = 0, has_aux: bool = False, *rest: Any, **more: Any) -> Any:
         positions = [argnums] if isinstance(argnums, int) else argnums
-        return partial(self._backward, original(fun, argnums, has_aux, *rest, **more), fun, has_aux, positions)
+        return partial(self.backward, original(fun, argnums, has_aux, *rest, **more), fun, has_aux, positions)
 
     def _vjp(self, original: Any, fun: Any, *primals: Any, **options: Any) -> Any:
         transformed = partial(original, fun, **options)
         if not is_hand_written(next(call_sites.frames()).f_code.co_filename):
             return transformed(*primals)
-        return self._backward(transformed, fun, options.get("has_aux", False), range(len(primals)), *primals)
+        return self.backward(transformed, fun, options.get("has_aux", False), range(len(primals)), *primals)
 
-    def _backward(self, real: Any, fun: Any, has_aux: bool, at: Sequence[int], /, *args: Any, **kwargs: Any) -> Any:
+    def backward(self, real: Any, fun: Any, has_aux: bool, at: Sequence[int], /, *args: Any, **kwargs: Any) -> Any:
         loop = self._loop
         # Under vmap, or another transformation that disable_jit leaves, there are no values.
         if self._is_inside or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves([args, kwargs])):

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from gradaudit.support.errors import is_hand_written
+from gradaudit.support.errors import is_hand_written, is_users
 
 _DEFINITION = re.compile(r"\bdef\b|\blambda\b")
 _DECORATOR_LINES = 20
@@ -57,6 +57,12 @@ def caller() -> str | None:
     """The innermost hand-written line that is running."""
     frame = next((frame for frame in frames() if is_hand_written(frame.f_code.co_filename)), None)
     return frame and line(frame.f_code.co_filename, frame.f_lineno)
+
+
+def users_caller() -> str | None:
+    """The innermost line that is running in the user's own files, and not in an installed package."""
+    frame = next((frame for frame in frames() if is_users(frame.f_code.co_filename)), None)
+    return line(frame.f_code.co_filename, frame.f_lineno) if frame else caller()
 
 
 def of_error(error: BaseException | None) -> str | None:

@@ -32,7 +32,7 @@ class Optimiser:
     name: str
     weights: Callable[[], Sequence[Any]]  # the trainable ones that it holds, if it says
     is_awaited: bool
-    site: str | None = field(default_factory=call_sites.caller)
+    site: str | None = field(default_factory=call_sites.users_caller)
     turns: int = 0  # in this step
 
     @property
@@ -50,6 +50,7 @@ class Loop:
         self.optimisers: dict[int, Optimiser] = {}
         self.loss_scale: Callable[[], float] = lambda: 1
         self.recorder: Recorder | None = None  # that of the framework which differentiates
+        self.followers: dict[str, Any] = {}  # for a library that builds on a framework
         self._reached: set[int] = set()  # the weights that got a gradient in this step
 
     @property
@@ -132,6 +133,8 @@ class Loop:
         recording.extent = f"Step {self.number:,} had {counted(self.passes, 'backward pass', 'es')}" + (
             f", for {counted(len(turned), 'optimiser')}." if turned else "."
         )
+        if self.optimisers and not self._is_over():
+            recording.extent += f" It was cut short, since {why}."
         if not self.optimisers:
             recording.extent += " No optimiser was seen, so any later pass was not followed."
         for each in self._missed() if why != _FAILED else ():

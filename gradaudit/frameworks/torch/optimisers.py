@@ -28,7 +28,7 @@ class Optimisers:
         weights = trainable(optimiser)
         if is_due:
             stale = [weight for weight in weights if id(weight) in self._used and weight.grad is not None]
-            self._turns.setdefault(label, (call_sites.caller(), weights, stale))
+            self._turns.setdefault(label, (call_sites.users_caller(), weights, stale))
         self._used |= {id(weight): weight for weight in weights}
 
     def before_backward(self) -> None:
