@@ -4,6 +4,7 @@ import builtins
 import os
 import runpy
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -17,7 +18,7 @@ from gradaudit import frameworks
 from gradaudit.frameworks.recording import call_sites
 from gradaudit.frameworks.recording.loop import NON_FINITE, Finish, Loop
 from gradaudit.support.errors import UsageError, describe, is_users
-from gradaudit.support.patching import patch
+from gradaudit.support.patching import patch, setting
 
 # Following a package imports it, so that waits until the script has, with whatever it put in the environment first.
 _NEEDS = {name: (name,) for name in ("torch", "jax", *frameworks.LIBRARIES)} | {"tensorflow": ("tensorflow", "keras")}
@@ -77,17 +78,25 @@ def run(script: Script, finish: Finish, refuse: Callable[[str], NoReturn]) -> No
 def _follow_imports(loop: Loop) -> None:
     waiting = dict(_NEEDS)
 
-    def imported(original: Any, *given: Any, **named: Any) -> Any:
+    original, thread = builtins.__import__, threading.get_ident()
+
+    def imported(*given: Any, **named: Any) -> Any:
+        """C code imports for each op, so this is kept short."""
         module = original(*given, **named)
-        for name in [name for name in waiting if _is_loaded(name, _NEEDS[name])]:
-            if waiting.pop(name, None):
-                try:
-                    frameworks.follow(name, loop)
-                except UsageError as error:
-                    loop.refuse(str(error))
+        if not sys.modules.keys().isdisjoint(waiting) and threading.get_ident() == thread:
+            for name in [name for name in waiting if _is_loaded(name, _NEEDS[name])]:
+                if waiting.pop(name, None):
+                    _follow(name, loop)
         return module
 
-    patch(loop.undo, builtins, "__import__", imported)
+    loop.undo.enter_context(setting(builtins, "__import__", imported))
+
+
+def _follow(name: str, loop: Loop) -> None:
+    try:
+        frameworks.follow(name, loop)
+    except UsageError as error:
+        loop.refuse(str(error))
 
 
 def _keep_from_leaving(loop: Loop) -> None:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from gradaudit.frameworks.recording.recorder import Communicates, Recorder
-from gradaudit.frameworks.recording.units import Recording, Unit
+from gradaudit.frameworks.recording.units import Recording, StepCheck, Stop, Unit
 from gradaudit.locating import blame, non_finite, stops, weights
 from gradaudit.locating.calls import telling
 from gradaudit.locating.parts import OutOfTime, Part
@@ -23,6 +23,8 @@ from gradaudit.support.errors import backward_raised, describe, survivable, unkn
 _HOLDS_A_CULPRIT = "it cannot be judged apart from the faulty unit inside it"
 _OUT_OF_TIME = "the budget ran out"
 _INTERRUPTED = "the audit was interrupted"
+_NOT_RETURNED = "it stops a gradient on the way to a value that the layer does not return; return that value"
+_SMALL_STEP = 2**16  # inputs and weights; a larger step costs too much to judge as a whole
 _COMMUNICATES = "it communicates with other ranks, and so cannot be run alone"
 
 
@@ -55,6 +57,7 @@ class Search:
                 if origin and self._options.covers(origin.unit.op):
                     subjects.keep(subjects[origin.unit.op], origin.unit, blame.not_finite(origin), origin.line)
             self._audit_all(starting)
+            self._audit_whole()
         if recording.error and not any(each.has_failed for each in subjects) and not self._options.only:
             raised = Result.of(Cause.BACKWARD_RAISED, backward_raised(recording.error))
             subjects.keep(subjects[recording.root.op], recording.root, raised)
@@ -98,6 +101,24 @@ class Search:
                     left.branch.unaudited = _OUT_OF_TIME
                 break
 
+    def _audit_whole(self) -> None:
+        """What passes between units unseen shows only in the differences of the loss itself."""
+        root, hidden = self._recording.root, stops.out_of_sight(self._recording.root)
+        is_clean = not any(s.has_failed or s.branch.unaudited for s in self.subjects) and not self._recording.starved
+        whole = Part.of(root, is_cut=False) if is_clean and root.children and self._recorder.can_cut else None
+        if whole and not self._options.only and (hidden or whole.size <= _SMALL_STEP):
+            with suppress(Communicates, OutOfTime):
+                result, _ = self._judge.verdict(whole)
+                if result.verdict in FINDINGS:
+                    unit = next(iter(hidden), root)
+                    add_reason(result, "this is the step as a whole, and each unit passes alone")
+                    stop = stops.explain(result, whole, self._recorder, list(map(Stop, hidden.values())))
+                    self.subjects.keep(self.subjects[unit.op], unit, result, stop.line if stop else None)
+                hidden = {} if result.verdict in (*FINDINGS, "pass") else hidden
+        for unit, line in hidden.items():
+            if self._options.covers(unit.op) and not self.subjects[unit.op].has_failed:
+                self._check(self.subjects.add(StepCheck.gap(f"{unit.op}: {line}", line, _NOT_RETURNED)))
+
     def _check(self, subject: Subject) -> None:
         assert subject.check is not None
         try:
@@ -135,7 +156,7 @@ class Search:
             self._keep(subject, part, result)
 
     def _keep(self, subject: Subject, part: Part, result: Result) -> None:
-        stop = stops.explain(result, part, self._recorder)
+        stop = stops.explain(result, part, self._recorder, list(part.unit.written_stops))
         if stop and stop.layer:
             subject.branch.unaudited, subject = None, self.subjects.at(stop.layer, part.unit, part.unit)
         self.subjects.keep(subject, part.unit, result, stop.line if stop else None)

@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from gradaudit.frameworks.recording import call_sites
 from gradaudit.frameworks.recording.recorder import Recorder
-from gradaudit.frameworks.recording.units import Stop
+from gradaudit.frameworks.recording.units import Stop, Unit
+from gradaudit.frameworks.recording.values import Value, closure
 from gradaudit.judge.tolerance import norm
 from gradaudit.locating.parts import Part
 from gradaudit.model.result import Result
@@ -17,9 +19,8 @@ _MOST = 32  # stops that are tried one by one
 _SHARE = 0.01  # of the error, which opening a stop must take away
 
 
-def explain(result: Result, part: Part, recorder: Recorder) -> Stop | None:
+def explain(result: Result, part: Part, recorder: Recorder, stops: list[Stop]) -> Stop | None:
     """Adds a failed unit's stops to its diagnosis, and returns the one that changes most."""
-    stops = list(part.unit.written_stops)
     if result.verdict != "fail" or not stops or not result.diagnosis or "nan" in result.diagnosis.patterns:
         return None
     stops = _to_blame(stops, part, recorder) if 1 < len(stops) <= _MOST else stops
@@ -32,6 +33,20 @@ def explain(result: Result, part: Part, recorder: Recorder) -> Stop | None:
         hint += f"; that changes the gradient of {worst[1]} by {float(f'{100 * worst[0]:.3g}'):g}%"
     result.diagnosis.hints.append(hint)
     return stops[0]
+
+
+def out_of_sight(root: Unit) -> dict[Unit, str]:
+    """The units that stop a gradient on its way to a value that they do not return, such as a loss that they keep."""
+    found: dict[Unit, str] = {}
+    for value in (value for unit in root.walk() for value in unit.outside if value.is_live):
+        if (maker := value.maker) and not maker.trace and value not in maker.outputs.values():
+            behind = closure([value], partial(_parents_in, maker))
+            found.update((maker, stop.line) for stop, values in maker.written_stops.items() if behind & set(values))
+    return found
+
+
+def _parents_in(unit: Unit, value: Value) -> list[Value]:
+    return value.parents if value.maker is unit else []
 
 
 def _to_blame(stops: list[Stop], part: Part, recorder: Recorder) -> list[Stop]:

@@ -35,7 +35,7 @@ def starved(recording: Recording, blamed: Sequence[Unit]) -> list[StepCheck]:
 def unseen(recording: Recording) -> list[StepCheck]:
     """A gap for those that got a gradient through code that could not be watched."""
     used = {value for unit in recording.root.walk() for value in (*unit.inputs.values(), *unit.outside)}
-    lost = [value for value in recording.weights if value.is_spoilt is not None and value not in used]
+    lost = [value for value in recording.weights if value.is_live and value.is_spoilt is not None and value not in used]
     names = listed([value.name for value in lost if value.name], _NAMED)
     return [StepCheck.gap(counted(len(lost), "weight") + f" ({names})" * bool(names), None, _UNSEEN)] * bool(lost)
 

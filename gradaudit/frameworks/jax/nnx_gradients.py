@@ -22,7 +22,7 @@ def _grad(jax_loop: TrainingLoop, original: Any, f: Any = None, **options: Any) 
         return partial(_grad, jax_loop, original, **options)
     nnx, real, argnums = sys.modules["flax.nnx"], original(f, **options), options.get("argnums", 0)
     wanted = argnums if isinstance(argnums, tuple | list) else [argnums]
-    filters = {getattr(each, "argnum", each): getattr(each, "filter", nnx.Param) for each in wanted}
+    filters: dict[Any, Any] = {getattr(each, "argnum", each): getattr(each, "filter", nnx.Param) for each in wanted}
 
     def call(*args: Any) -> Any:
         parts = [_split(nnx, item, filters.get(position, nnx.Nothing())) for position, item in enumerate(args)]

@@ -154,13 +154,15 @@ class EagerRecorder(Recorder):
             item, self.backend.is_tensor, lambda _, x: (self.is_float(x) and self.value_of(x)) or copy(x)
         )
 
-    def on_derivative(self, of: Iterable[Any], by: Iterable[Any], results: Iterable[Any]) -> None:
+    def on_derivative(self, of: list[Any], by: list[Any], results: list[Any]) -> None:
         """The step has taken a derivative that its loss may hold."""
         unit, behind = self.current, ancestors(parents := self.read(of))
         through = behind & self.flow.descendants(filter(None, map(self.value_of, by)), past_stops=False)
-        if unit.trace:  # it is data to a script's own code, and the units that it went through answer for it
-            for tensor in results:
-                self.flow.add(tensor, self.version(tensor), Value(parents, name="a derivative"))
+        for tensor in (tensor for tensor in results if not self.flow.find(tensor)[0]):
+            # To a script's own code it is an input, and the units that it went through answer for it.
+            value = Value(parents, None if unit.trace else unit, is_derivative=True, name="a derivative")
+            self.flow.add(tensor, self.version(tensor), value)
+            unit.is_opaque |= not unit.trace
         self._derivatives.append((list(filter(None, map(self.value_of, results))), through))
 
     def on_escape(self, values: Iterable[Value], line: str | None) -> None:

@@ -54,9 +54,13 @@ class OwnCode:
         script.children = [child for child in script.children if any(v.is_needed for v in _results(child))]
         script.returned = [loss for each in passes for loss in each.losses]
         handed = {value for child in script.children for value in child.inputs.values()}.union(script.returned)
+        used = set(handed)
         for live in lives:  # of passes that run the same lines, as in accumulation, one is enough
             exits = {value for value in handed & live if value.maker is script}
-            ways.setdefault(tuple(op.line for op in trace.behind(exits)[0]), exits)
+            ops, sources = trace.behind(exits)
+            ways.setdefault(tuple(op.line for op in ops), exits)
+            used |= sources
+        script.outside = {value: None for value in script.outside if value in used}
         script.reads = trace.keep(set().union(*ways.values()))
         doubts = (check for value, sources, check in self._doubts if value.is_needed and _is_in_step(sources))
         return list({check.op: check for check in doubts}.values())

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from gradaudit.frameworks.recording.flow import Flow
-from gradaudit.frameworks.recording.values import Value, ancestors
+from gradaudit.frameworks.recording.values import Value, ancestors, closure
 
 
 @dataclass
@@ -38,4 +38,6 @@ def mark(flow: Flow, passes: list[Pass], weights: set[Value]) -> list[set[Value]
 def starved(passes: list[Pass], weights: set[Value]) -> set[Value]:
     """The trained weights that a loss depends on, and that got no gradient."""
     trained = {value for each in passes for held in [each.trained(weights), *each.optimisers] for value in held}
-    return {value for value in trained if value.is_needed}.difference(*(each.reached for each in passes))
+    losses = (loss for each in passes for loss in each.losses)
+    needed = closure(losses, lambda value: () if value.is_derivative else value.parents)
+    return (trained & needed).difference(*(each.reached for each in passes))

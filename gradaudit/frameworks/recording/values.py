@@ -15,6 +15,7 @@ class Value:
     maker: Any = field(default=None, repr=False)  # the unit whose own code computed it
     is_weight: bool = False  # the step asks for its gradient
     is_stop: bool = False  # no gradient flows on to its parents
+    is_derivative: bool = False  # of its parents, and so it need not depend on all that they do
     wants_gradient: bool = False  # autodiff would send its gradient on to a weight
     is_optional: bool = False  # but only to an input that may be data
     is_live: bool = False  # it lies between a loss and a weight that is trained on it, with or without a gradient

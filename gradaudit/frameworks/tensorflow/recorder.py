@@ -110,7 +110,7 @@ class TensorFlowRecorder(EagerRecorder):
             found = take()
         if not self.is_paused:
             with setting(self, "is_paused", True):
-                self.on_derivative(*(filter(self.is_float, tf.nest.flatten(it)) for it in (target, sources, found)))
+                self.on_derivative(*([*filter(self.is_float, tf.nest.flatten(it))] for it in (target, sources, found)))
         return found
 
     def _watch(self, undo: ExitStack) -> None:

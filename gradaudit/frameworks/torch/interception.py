@@ -36,7 +36,7 @@ def intercept(
 
     def call(original: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
         run = partial(_unpatched(original), module)
-        if is_under_functorch():
+        if is_under_functorch() or torch.jit.is_tracing():
             return run(*args, **kwargs)
         source, is_stock = _forward_of(getattr(module.forward, "__func__", None) or module.forward)
         return listener(Callee("layer", module, run, type(module).__name__, source, is_stock=is_stock), args, kwargs)

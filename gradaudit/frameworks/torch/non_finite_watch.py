@@ -32,13 +32,12 @@ def note_lines(undo: ExitStack) -> None:
     undo.enter_context(torch.autograd.set_detect_anomaly(True, check_nan=False))
 
 
-def backward(run: Callable[..., Any], losses: list[Any], returns_them: bool) -> tuple[Any, StepCheck | None]:
-    """What the backward pass returned, and where a gradient that is not finite began."""
+def backward(run: Callable[..., Any], losses: list[Any], weights: list[Any]) -> tuple[Any, StepCheck | None]:
+    """What the backward pass returned, and where a gradient that is not finite began. `weights` may be empty."""
     result = run(retain_graph=True)
-    nodes = list(graph.nodes(losses))
-    gradients = result if returns_them else [node.variable.grad for node in nodes if hasattr(node, "variable")]
-    if are_finite(gradients):
+    if are_finite(result or [weight.grad for weight in weights or graph.other_leaves(losses, ())]):
         return result, None
+    nodes = list(graph.nodes(losses))
     if not are_finite(losses) and (found := next(_saved_not_finite(nodes), None)):
         return result, _finding(found, "the loss itself is not finite, and this is the first result that was kept so")
     spoilers = []

@@ -232,6 +232,8 @@ class _Mode(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         recorder, kwargs = self._recorder, kwargs or {}
+        if torch.jit.is_tracing():  # it would take our copies for the script's
+            return func(*args, **kwargs)
         if not recorder.is_paused and name_of(func) == "grad" and kwargs.get("create_graph"):
             return recorder.ops.derivative(func, args, kwargs)
         if recorder.is_paused or name_of(func) in ("backward", "grad"):

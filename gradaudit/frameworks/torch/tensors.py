@@ -36,7 +36,7 @@ def custom_op_name(func: Any) -> str | None:
 
 
 def are_finite(tensors: Any) -> bool:
-    stored = (x.coalesce().values() if x.is_sparse else x.to_dense() for x in tensors if x is not None)
+    stored = (x if x.layout == torch.strided else x.to_sparse().coalesce().values() for x in tensors if x is not None)
     # A sum is quick, and is finite if all its terms are, unless it overflows.
     wide = (x.float() if x.element_size() == 1 else x for x in stored)
     return all(cmath.isfinite(x.sum().item()) or bool(x.isfinite().all()) for x in wide)

@@ -49,7 +49,8 @@ class TrainingLoop:
                 return original(**named)
 
         if loop.wanted == NON_FINITE:
-            result, finding = non_finite_watch.backward(run, losses, is_grad)
+            weights = [weight for each in loop.optimisers.values() for weight in each.weights()]
+            result, finding = non_finite_watch.backward(run, losses, weights)
             recorder.findings = [finding] if finding else []
             loop.passed(recorder, (), is_sound=not finding)
         elif not recorder.is_on:
