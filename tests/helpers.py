@@ -85,9 +85,9 @@ def environment(extras=False):
 
 
 @cache
-def _warm(extras):
-    command = [sys.executable, "-m", "tests.warm", "tensorflow", *["torch", "jax"] * extras]
-    return subprocess.Popen(command, env=environment(extras), stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+def _warm(*modules):
+    command, env = [sys.executable, "-m", "tests.warm", *modules], environment("torch" in modules)
+    return subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
 
 class Cli:
@@ -113,6 +113,7 @@ class Cli:
         """Cases run in the command's own process, unless its workers or its start are the subject."""
         args = list(map(str, args))
         is_plain = args[:1] in (["run"], ["replay"], ["report"], ["diff"]) and options.keys() <= {"extras"}
+        is_plain |= "loaded" in options
         is_plain &= not {"--timeout", "--jobs", "-j"} & set(args)
         if is_plain and sys.platform == "linux" and not (isolated or self.is_isolated):
             returncode, stdout, stderr = self._forked(args, **options)
@@ -122,7 +123,7 @@ class Cli:
         assert code in (None, returncode), f"exit {returncode}\n{stdout}\n{stderr}"
         return subprocess.CompletedProcess(args, returncode, stdout, stderr)
 
-    def _started(self, args, **options):
+    def _started(self, args, loaded=(), **options):
         process = self.start(*args, **options)
         try:
             stdout, stderr = process.communicate(timeout=400)
@@ -130,8 +131,9 @@ class Cli:
             process.kill()
         return process.returncode, stdout, stderr
 
-    def _forked(self, args, extras=False):
-        server, flags = _warm(extras), ["--in-process"] * (args[0] in ("run", "replay"))
+    def _forked(self, args, extras=False, loaded=()):
+        server = _warm(*loaded or ("tensorflow", *["torch", "jax"] * extras))
+        flags = ["--in-process"] * (args[0] in ("run", "replay"))
         with NamedTemporaryFile("r", encoding="utf-8") as out, NamedTemporaryFile("r", encoding="utf-8") as err:
             print(json.dumps([args + flags, str(self.folder), out.name, err.name]), file=server.stdin, flush=True)
             return int(server.stdout.readline()), out.read(), err.read()

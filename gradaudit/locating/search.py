@@ -40,6 +40,7 @@ class Search:
         self.subjects = Subjects(recording.root, recorder.can_cut, recorder.backend.name, options)
         for check in [*recording.checks, *weights.unseen(recording)]:
             self.subjects.add(check)
+        self._hidden = stops.out_of_sight(recording.root)  # which no verdict has spoken for yet
         self._waiting = sorted(self._chosen(), key=lambda subject: subject.priority)
         for subject in self._waiting:
             subject.branch.unaudited = _INTERRUPTED
@@ -103,21 +104,27 @@ class Search:
 
     def _audit_whole(self) -> None:
         """What passes between units unseen shows only in the differences of the loss itself."""
-        root, hidden = self._recording.root, stops.out_of_sight(self._recording.root)
+        root = self._recording.root
         is_clean = not any(s.has_failed or s.branch.unaudited for s in self.subjects) and not self._recording.starved
         whole = Part.of(root, is_cut=False) if is_clean and root.children and self._recorder.can_cut else None
-        if whole and not self._options.only and (hidden or whole.size <= _SMALL_STEP):
+        if whole and not self._options.only and (self._hidden or whole.size <= _SMALL_STEP):
             with suppress(Communicates, OutOfTime):
                 result, _ = self._judge.verdict(whole)
-                if result.verdict in FINDINGS:
-                    unit = next(iter(hidden), root)
+                if not self._settles_hidden(whole, result) and result.verdict in FINDINGS:
                     add_reason(result, "this is the step as a whole, and each unit passes alone")
-                    stop = stops.explain(result, whole, self._recorder, list(map(Stop, hidden.values())))
-                    self.subjects.keep(self.subjects[unit.op], unit, result, stop.line if stop else None)
-                hidden = {} if result.verdict in (*FINDINGS, "pass") else hidden
-        for unit, line in hidden.items():
+                    self._keep(self.subjects[root.op], whole, result)
+        for unit, line in self._hidden.items():
             if self._options.covers(unit.op) and not self.subjects[unit.op].has_failed:
                 self._check(self.subjects.add(StepCheck.gap(f"{unit.op}: {line}", line, _NOT_RETURNED)))
+
+    def _settles_hidden(self, whole: Part, result: Result) -> bool:
+        """A verdict on a unit with all that is in it speaks for the stops out of sight there. True if one is blamed."""
+        inside = stops.out_of_sight(whole.unit) if result.verdict in (*FINDINGS, "pass") else {}
+        self._hidden = {unit: line for unit, line in self._hidden.items() if unit not in inside}
+        if stop := stops.explain(result, whole, self._recorder, list(map(Stop, dict.fromkeys(inside.values())))):
+            unit = next(unit for unit, line in inside.items() if line == stop.line)
+            self.subjects.keep(self.subjects[unit.op], unit, result, stop.line)
+        return bool(stop)
 
     def _check(self, subject: Subject) -> None:
         assert subject.check is not None
@@ -142,7 +149,8 @@ class Search:
                 break
         order = (*FINDINGS, "error", "pass", "inconclusive", "unsupported")
         result, is_own, part = min(verdicts, key=lambda each: order.index(each[0].verdict))
-        if result.verdict in FINDINGS and not is_own and self._holds_a_failure(part.unit):
+        is_held = not is_own and result.verdict in FINDINGS and self._holds_a_failure(part.unit)
+        if is_held or (not is_own and self._settles_hidden(Part.of(part.unit, False) or part, result)):
             subject.branch.unaudited = _HOLDS_A_CULPRIT
         elif result.verdict == "error":
             subject.branch.unaudited = f"it cannot be run alone: {result.reason}"

@@ -73,7 +73,8 @@ def test_the_script_gets_its_arguments_and_never_its_turn_again(cli):
     assert "arguments: ['--lr', '[b]0.1']" in done.stdout
     assert files(cli) == {"my train.py", "out.json", "gradaudit-culprits"}
     results = {result["op"]: result for result in cli.read("out.json")["results"]}
-    assert {op: result["verdict"] for op, result in results.items()} == {"0": "pass", "1": "fail", "2": "pass"}
+    verdicts = {op: result["verdict"] for op, result in results.items()}
+    assert verdicts == {"my train.py": "pass", "0": "pass", "1": "fail", "2": "pass"}
     assert results["1"]["source"] == "my train.py:11"
     assert printed_command(done.stdout) == ["locate", "my train.py", "--only", "1", "--", "--lr", "[b]0.1"]
     assert "my train.py:11" in cli("report", "out.json").stdout

@@ -1,8 +1,11 @@
 """Each kind of unit is named when it is wrong, and nothing else is."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from tests.locating.torch_parts import Own, around, blamed, line_of, locate, nn, square, torch
+import gradaudit
+from tests.locating.torch_parts import Own, around, batch, blamed, line_of, locate, nn, square, torch
 
 
 def squaring(share):
@@ -103,6 +106,48 @@ def test_a_fault_inside_a_checkpoint(reentrant):
 
     for share, want in [(1.0, []), (0.5, ["1.inner.1: Square"])]:
         assert blamed(locate(around(Own(code, inner=nn.Sequential(nn.Dropout(0.2), squaring(share)))))) == want
+
+
+def test_a_block_that_a_reentrant_checkpoint_leaves_without_a_gradient():
+    def code(self, x):
+        return self.head(torch.utils.checkpoint.checkpoint(self.body, x, use_reentrant=True))
+
+    (culprit,) = locate(Own(code, body=nn.Linear(3, 3), head=nn.Linear(3, 1))).culprits
+    assert "body" in culprit.reason and "checkpoint" in line_of(culprit)
+
+
+@pytest.mark.parametrize(("keeps", "want"), [(True, []), (False, ["checkpoint"])])
+def test_a_checkpoint_that_draws_another_mask(keeps, want):
+    def code(self, x):
+        return torch.utils.checkpoint.checkpoint(self.inner, x, use_reentrant=False, preserve_rng_state=keeps)
+
+    assert blamed(locate(around(Own(code, inner=nn.Dropout(0.5))))) == want
+
+
+@pytest.mark.parametrize(("kept", "want"), [(lambda x: x, []), (torch.Tensor.detach, ["1"])])
+def test_a_loss_that_a_layer_keeps_and_does_not_return(kept, want):
+    def code(self, x):
+        self.balance = (x * kept(x)).mean()
+        return x.tanh()
+
+    model = around(Own(code))
+    assert blamed(gradaudit.locate(lambda x: model(x).sum() + model[1].balance, batch())) == want
+
+
+def test_a_fault_in_another_thread():
+    with ThreadPoolExecutor(1) as pool:
+        model = around(Own(lambda self, x: pool.submit(self.inner, x.sin()).result() * 2, inner=squaring(0.5)))
+        report = locate(model)
+    assert (blamed(report), report.unaudited) == (["1.inner: Square"], {})
+
+
+def test_of_several_stops_the_one_that_changes_the_gradient_is_named():
+    def code(self, x):
+        top = x.detach().max()
+        return (x - top).exp().sum().log() + top + x * x.detach()
+
+    (culprit,) = locate(around(Own(code))).culprits
+    assert "x * x.detach()" in line_of(culprit) and "top =" not in culprit.diagnosis.hints[-1]
 
 
 def test_a_custom_op():

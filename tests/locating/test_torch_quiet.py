@@ -99,6 +99,32 @@ def test_the_model_its_gradients_and_the_generators_are_as_they_were():
     assert nn.Module.__call__ is call
 
 
+def test_what_a_forward_pass_writes_into_is_as_it_was():
+    def drawing(self, x):
+        self.seen.add_(1)
+        return x * torch.rand(3, generator=self.generator)
+
+    table = nn.Embedding(2**19, 3, max_norm=0.1, padding_idx=0)
+    model = nn.Sequential(table, Own(drawing, seen=torch.zeros(1), generator=torch.Generator()))
+    weight, state = table.weight.detach().clone(), model[1].generator.get_state()
+    assert gradaudit.locate(lambda ids: model(ids).square().sum(), torch.tensor([0, 2]), only="1").verdict == "pass"
+    assert torch.equal(table.weight, weight) and model[1].seen == 0
+    assert torch.equal(model[1].generator.get_state(), state)
+
+
+def test_a_layer_is_run_again_with_the_attention_kernel_that_the_step_chose():
+    def attending(self, x):
+        is_flash.add(torch.backends.cuda.flash_sdp_enabled())
+        return nn.functional.scaled_dot_product_attention(x, x, x)
+
+    def step(x):
+        with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+            return model(x).sum()
+
+    is_flash, model = set(), around(Own(attending))
+    assert (gradaudit.locate(step, batch()).verdict, is_flash) == ("pass", {False})
+
+
 def test_an_intended_stop_can_be_known():
     model = around(Own(lambda self, x: x * x.detach()))
     report = locate(model, known={"1": "a target"})

@@ -50,7 +50,7 @@ def _is_layer(item: Any) -> bool:
 
 def _name(inner: Any, outer: Any) -> str:
     if keras.is_layer(inner):
-        return inner.name
+        return "" if inner is getattr(outer, "_functional", None) else inner.name  # a Sequential's own
     # A transformation may have made a copy, and then the class must do.
     return next((path for path, item in _members(outer, "", set()) if item is inner), type(inner).__name__)
 

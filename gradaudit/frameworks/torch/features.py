@@ -12,7 +12,10 @@ import torch.utils.checkpoint
 from gradaudit.frameworks.recording import call_sites
 from gradaudit.frameworks.recording.units import StepCheck
 from gradaudit.frameworks.torch import interception, private
-from gradaudit.frameworks.torch.side_runs import SideRuns
+from gradaudit.frameworks.torch.side_runs import Outcome, SideRuns
+from gradaudit.model.causes import Cause
+from gradaudit.model.result import Result
+from gradaudit.support.errors import describe, survivable
 from gradaudit.support.patching import patch, setting
 
 if TYPE_CHECKING:
@@ -41,9 +44,10 @@ class Features:
         patch(undo, torch.utils.checkpoint, "checkpoint", self._checkpoint)
 
     def notice(self, undo: ExitStack) -> None:
-        def compiled(original: Any, *args: Any) -> Any:
-            self._seen.setdefault(_COMPILING, call_sites.caller())
-            return original(*args)
+        def compiled(original: Any, compiler: Any) -> Any:
+            if compiler:
+                self._seen.setdefault(_COMPILING, call_sites.caller())
+            return original(compiler)
 
         if "torch._dynamo.eval_frame" in sys.modules:
             patch(undo, private.eval_frame, "_callback_from_stance", compiled)
@@ -92,28 +96,37 @@ class Features:
         return wraps(compiled)(lambda *args, **kwargs: (recorded if recorder.is_on else compiled)(*args, **kwargs))
 
     def _checkpoint(self, original: Any, function: Any = None, /, *args: Any, **kwargs: Any) -> Any:
-        """Its backward pass is that of a second call, made then. So a call now is held against a call then."""
-        recorder, line = self._recorder, None if not self._recorder.is_on else call_sites.caller()
-        if (
-            function
-            and not recorder.is_paused
-            and torch.is_grad_enabled()
-            and (_CHECKPOINTING, line) not in self.checks
-        ):
-            own = {name: item for name, item in kwargs.items() if name not in _CHECKPOINTS_OWN}
+        recorder = self._recorder
+        if function and not recorder.is_paused and torch.is_grad_enabled():
             with setting(recorder, "is_paused", True):
-                runs = SideRuns(recorder, function, args, own)
-                now, op = runs.gradients(), self._op(_CHECKPOINTING, line)
-
-            def later() -> None:
-                then = runs.gradients(draws_anew=not kwargs.get("preserve_rng_state", True))
-                result = runs.verdict(now, then, _CHECKPOINTING, _HINTS[_CHECKPOINTING])
-                self.checks[_CHECKPOINTING, line] = StepCheck(op, line, lambda: result)
-
-            if now.gradients:
-                self.checks[_CHECKPOINTING, line] = StepCheck.gap(op, line, "no backward pass came after it")
-                self._waiting.append(later)
+                if (key := (_CHECKPOINTING, line := call_sites.caller())) not in self.checks:
+                    own = {name: item for name, item in kwargs.items() if name not in _CHECKPOINTS_OWN}
+                    runs = SideRuns(recorder, function, args, own)
+                    self._compare_later(key, line, runs, not kwargs.get("preserve_rng_state", True))
         return original(function, *args, **kwargs)
+
+    def _compare_later(self, key: Any, line: str | None, runs: SideRuns, draws_anew: bool) -> None:
+        """A checkpoint's backward pass is that of a second call. So a call now is held against a call then."""
+        op = self._op(_CHECKPOINTING, line)
+
+        def attempt(part: Callable[[], None]) -> None:
+            try:
+                part()
+            except survivable() as error:
+                self.checks[key] = StepCheck.gap(op, line, f"it cannot be run again: {describe(error)}")
+
+        def now() -> None:
+            if (first := runs.gradients()).gradients:
+                self.checks[key] = StepCheck.gap(op, line, "no backward pass came after it")
+                self._waiting.append(partial(attempt, partial(then, first)))
+
+        def then(first: Outcome) -> None:
+            result = runs.verdict(
+                first, runs.gradients(first.weights, draws_anew), _CHECKPOINTING, _HINTS[_CHECKPOINTING]
+            )
+            self.checks[key] = StepCheck(op, line, lambda: result)
+
+        attempt(now)
 
     def _op(self, feature: str, line: str | None) -> str:
         op = f"{feature} at {line}"
@@ -121,7 +134,7 @@ class Features:
         return f"{op}#{taken + 1}" if taken else op
 
 
-def _compared(runs: SideRuns, feature: str, hint: str) -> Any:
+def _compared(runs: SideRuns, feature: str, hint: str) -> Result:
     with ExitStack() as undo:
         interception.switch_off(undo)
         plain = runs.gradients()
@@ -132,4 +145,6 @@ def _compared(runs: SideRuns, feature: str, hint: str) -> Any:
         real = runs.gradients(weights=plain.weights)
     with ExitStack() as undo:
         interception.switch_off(undo)
+        if _COMPILING in feature and runs.draws_otherwise(plain, real):
+            return Result.of(Cause.NOT_REPEATABLE, "compiled, it draws other random numbers; try it in eval mode")
         return runs.verdict(plain, real, feature, hint)

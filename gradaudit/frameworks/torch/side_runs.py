@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from gradaudit.frameworks import keras
@@ -66,29 +67,34 @@ class SideRuns:
             return Outcome([y.detach() for y in outputs], _pulled(outputs, inputs + weights), weights, is_random)
 
     def verdict(self, plain: Outcome, real: Outcome, feature: str, hint: str) -> Result:
-        """They may differ by what rounding does, and that is measured by moving each number by one rounding."""
+        if not (errors := self._errors(plain, real, "gradients")):
+            return Result.of(Cause.VERIFIED, f"the gradients with {feature} are those of the plain code")
+        reason = (
+            f"with {feature}, {len(errors):,} of {len(plain.gradients):,} gradients "
+            f"differ from those of the plain code, by up to {max(errors):.1%}"
+        )
+        return StepCheck.finding("", None, reason, hint).run()
+
+    def draws_otherwise(self, plain: Outcome, real: Outcome) -> bool:
+        return plain.is_random and bool(self._errors(plain, real, "outputs"))
+
+    def _errors(self, plain: Outcome, real: Outcome, part: str) -> list[float]:
+        """The relative ones that rounding does not explain. That is measured, by moving each number by one rounding."""
         kinds = [dtype for _, dtype in self._autocast] + [x.dtype for x in plain.outputs + plain.gradients]
         eps = max(torch.finfo(kind).eps for kind in kinds)
         if any(x.is_cuda for x in plain.outputs) and torch.get_float32_matmul_precision() != "highest":
             eps = max(eps, torch.finfo(torch.float16).eps)  # TF32 has as many digits
-        wanted, got = plain.outputs + plain.gradients, real.outputs + real.gradients
-        errors, allowed = _distances(got, wanted), [_SLACK * eps * _norm(x) for x in wanted]
-        if any(not error <= most for error, most in zip(errors, allowed, strict=True)):
-            base = self.gradients(plain.weights)
-            for other in (self._shaken(plain.weights, eps, seed) for seed in range(_SHAKES)):
-                noise = _distances(other.outputs + other.gradients, base.outputs + base.gradients)
-                allowed = [max(most, _SLACK * each) for most, each in zip(allowed, noise, strict=True)]
-        wrong = [i for i, (error, most) in enumerate(zip(errors, allowed, strict=True)) if not error <= most]
-        if wrong and wrong[0] < len(plain.outputs) and plain.is_random and feature != "checkpoint":
-            return Result.of(Cause.NOT_REPEATABLE, f"it draws other random numbers with {feature}; try it in eval mode")
-        if not (wrong := [i for i in wrong if i >= len(plain.outputs)]):
-            return Result.of(Cause.VERIFIED, f"the gradients with {feature} are those of the plain code")
-        worst = max(errors[i] / (_norm(wanted[i]) or errors[i]) for i in wrong)
-        reason = (
-            f"with {feature}, {len(wrong):,} of {len(plain.gradients):,} gradients "
-            f"differ from those of the plain code, by up to {worst:.1%}"
-        )
-        return StepCheck.finding("", None, reason, hint).run()
+        sizes = np.array([_norm(x) for x in getattr(plain, part)])
+        errors, noise = _distances(getattr(real, part), getattr(plain, part)), eps * sizes
+        if not (errors <= _SLACK * noise).all():
+            base = getattr(self.gradients(plain.weights), part)
+            for seed in range(_SHAKES):
+                noise = np.fmax(noise, _distances(getattr(self._shaken(plain.weights, eps, seed), part), base))
+        return [
+            error / (size or error)
+            for error, size, n in zip(errors, sizes, noise, strict=True)
+            if not error <= _SLACK * n
+        ]
 
     def _shaken(self, weights: Sequence[Any], eps: float, seed: int) -> Outcome:
         generator = torch.Generator().manual_seed(seed)
@@ -150,7 +156,7 @@ def _norm(x: Any) -> float:
     return float(x.nan_to_num(0, 0, 0).abs().double().norm())
 
 
-def _distances(got: list[Any], wanted: list[Any]) -> list[float]:
+def _distances(got: list[Any], wanted: list[Any]) -> np.ndarray:
     """What is not finite in the plain code is for the units to explain."""
     pairs = zip(got, wanted, strict=True)
-    return [float(torch.where(b.isfinite(), a - b, 0).abs().double().norm()) for a, b in pairs]
+    return np.array([float(torch.where(b.isfinite(), a - b, 0).abs().double().norm()) for a, b in pairs])

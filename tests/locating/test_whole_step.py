@@ -1,0 +1,162 @@
+"""`gradaudit locate` follows a PyTorch script through its whole step, and never exits 0 where it has not looked."""
+
+import os
+import re
+import shlex
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tests.helpers import ROOT, environment, strict_json
+
+pytest.importorskip("torch")
+LOOPS = (ROOT / "tests/data/loops.py").read_text(encoding="utf-8")
+
+
+def at(words):
+    return f"loops.py:{next(number for number, line in enumerate(LOOPS.splitlines(), 1) if words in line)}"
+
+
+@pytest.fixture
+def locate(cli):
+    cli.write("loops.py", LOOPS)
+    return lambda *args, code: cli("locate", *args, code=code, extras=True, loaded=("torch", "torch._dynamo"))
+
+
+@pytest.mark.parametrize(
+    ("name", "flags", "words"),
+    [
+        ("gan", [], "Cube"),
+        ("gan", ["--step", "3"], "Cube"),
+        ("accumulation", [], "Cube"),
+        ("own_loss", [], at("# the stop")),
+        ("teacher", [], at("first(X).detach()")),
+        ("relay", [], "first.weight, first.bias, and no gradient"),
+        ("no_gradient", [], at("use_reentrant=FAULTY")),
+        ("late_binding", [], f"checkpoint at {at('noqa: B023')}"),
+        ("compiler", [], f"torch.compile at {at('forward(X)')}"),
+        ("new_head", [], "no optimiser holds 1.weight"),
+        ("penalty", [], "Sine"),
+        ("uncleared", ["--step", "2"], "first.weight, first.bias were not cleared"),
+        ("late_nan", ["--step", "nonfinite"], at("# the root")),
+        ("scaled", ["--step", " Non-Finite"], "SqrtBackward"),
+    ],
+)
+def test_a_fault_is_named_and_its_sound_form_passes(locate, name, flags, words):
+    def results(*form, code):
+        return strict_json(locate("loops.py", *flags, "--format", "json", "--", name, *form, code=code).stdout)[
+            "results"
+        ]
+
+    assert {result["verdict"] for result in results(code=0)} == {"pass"}
+    (failure,) = (result for result in results("faulty", code=1) if result["verdict"] != "pass")
+    assert words in " ".join(str(failure[key]) for key in ("op", "source", "reason"))
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("through_python", "may come back here"),
+        ("scripted", "TorchScript"),
+        ("idle_optimiser", "before its turn"),
+        ("once", "cannot be run alone"),
+        ("leaves", "os._exit"),
+        ("starts_anew", "start anew"),
+    ],
+)
+def test_what_was_not_looked_at_exits_2(locate, name, words):
+    done = locate("loops.py", "--", name, code=2)
+    assert words in " ".join((done.stdout + done.stderr).split())
+
+
+def test_a_script_does_not_get_to_save_and_its_log_is_flushed(locate, cli):
+    assert "about to save" in " ".join(locate("loops.py", "--", "saves", code=2).stdout.split())
+    assert (cli.folder / "log.txt").read_text() == "begun" and not (cli.folder / "checkpoint.pt").exists()
+
+
+def test_the_step_of_a_nan_can_be_audited_by_the_printed_command(locate):
+    screen = locate("-m", "loops", "--step", "nonfinite", "--", "late_nan", "faulty", code=1).stdout
+    command = shlex.split(re.search(r"^  gradaudit locate (.*)", screen, re.MULTILINE)[1])
+    assert command[:4] == ["-m", "loops", "--step", "4"]
+    assert at("# the root") in locate(*command, code=1).stdout
+
+
+def test_a_step_that_never_comes(locate):
+    assert "after 6 steps" in locate("loops.py", "--step", 7, "--", "gan", code=2).stderr
+    assert "--step takes" in locate("loops.py", "--step", "-1", code=2).stderr
+    assert "no such module" in locate("-m", "nowhere.train", code=2).stderr
+
+
+def test_the_printed_lines_declare_a_stop_as_meant(locate, cli):
+    screen = locate("loops.py", "--", "teacher", "faulty", code=1).stdout
+    cli.write("meant.toml", re.search(r"  \[\[known]]\n(  .*\n){3}", screen)[0])
+    locate("loops.py", "--config", "meant.toml", "--", "teacher", "faulty", code=0)
+
+
+def test_only_says_what_it_left_out(locate):
+    assert "--only left out 3" in locate("loops.py", "--only", "first", "--", "gan", "faulty", code=0).stdout
+
+
+def test_the_reports_show_the_tree_and_the_gaps_and_gate_alike(locate, cli):
+    locate("loops.py", "--out", "out.json", "--", "once", code=2)
+    cli("report", "out.json", "--gate", "--out", "out.html", "--out", "out.md", code=2)
+    for name in ("out.html", "out.md"):
+        page = (cli.folder / name).read_text(encoding="utf-8")
+        assert "── Scale  not audited" in page and "No case was left unverified" not in page
+
+
+def test_a_file_that_is_not_ours_is_kept(locate, cli):
+    np.savez(cli.folder / "Cube.npz", mine=[1])
+    for _ in range(2):
+        locate("loops.py", "--save", ".", "--", "gan", "faulty", code=1)
+    assert {path.name for path in cli.folder.glob("*.npz")} == {"Cube.npz", "Cube-2.npz"}
+    assert list(np.load(cli.folder / "Cube.npz")) == ["mine"]
+
+
+RANKS = """
+    import sys, torch, torch.distributed as dist
+
+    dist.init_process_group("gloo")
+
+    class Shared(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+
+        @staticmethod
+        def backward(ctx, dy):
+            dist.all_reduce(dy := dy.clone())
+            return dy
+
+    class Twice(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: 2 * x)
+        backward = staticmethod(lambda ctx, dy: (2 + dist.get_rank()) * dy)
+
+    layer = torch.nn.Linear(2, 2)
+    wrap = torch.nn.parallel.DistributedDataParallel
+    if "sharded" in sys.argv:
+        from torch.distributed.fsdp import fully_shard as wrap
+    Twice.apply(Shared.apply(wrap(layer)(torch.ones(3, 2)))).sum().backward()
+"""
+
+
+def on_two_ranks(cli, *args):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        place = ["--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])]
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", *place, "-m", "gradaudit"]
+    command = [*launch, "locate", cli.write("ranks.py", RANKS), "--format", "json", "--", *args]
+    env = environment(extras=True) | {"GLOO_SOCKET_IFNAME": "lo" if os.uname().sysname == "Linux" else "lo0"}
+    return subprocess.run(command, cwd=cli.folder, env=env, capture_output=True, text=True, timeout=300)
+
+
+def test_two_ranks_give_one_report_and_run_no_collective_alone(cli):
+    results = {result["op"]: result for result in strict_json(on_two_ranks(cli, "whole").stdout)["results"]}
+    assert results["Twice"]["verdict"] == "fail" and results["Twice"]["reason"].startswith("on rank 1")
+    assert results["Shared"]["verdict"] == "inconclusive" and "communicates" in results["Shared"]["reason"]
+
+
+def test_sharded_weights_are_refused(cli):
+    done = on_two_ranks(cli, "sharded")
+    assert done.returncode and "sharded weights, as in FSDP" in done.stderr
