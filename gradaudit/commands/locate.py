@@ -88,8 +88,9 @@ class Locate:
             for child in multiprocessing.active_children():  # such as a data loader's
                 child.kill()
             for file in (item for item in gc.get_objects() if issubclass(type(item), io.IOBase)):
-                with suppress(Exception):  # it is closed, or is not for writing
-                    file.flush()
+                with suppress(Exception):  # it is closed
+                    if file.writable():
+                        file.flush()
         finally:
             _exit(code)
 
@@ -109,8 +110,10 @@ class Locate:
         if interrupted:
             self._show(recorder, search, recording.step, is_complete=False)
             return interrupted
-        search.subjects.merge(recorder.of_all_ranks(search.subjects.outcomes()))
-        code = self._show(recorder, search, recording.step, is_complete=True) if _is_first_rank() else 0
+        search.subjects.merge(ranks := recorder.of_all_ranks(search.subjects.outcomes()))
+        code = (
+            self._show(recorder, search, recording.step, is_complete=True) if len(ranks) == 1 or _is_first_rank() else 0
+        )
         stdio.own().flush()
         return max(recorder.of_all_ranks(code))  # a launcher ends all ranks when one fails, so none leaves before
 

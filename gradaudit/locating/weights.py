@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-from gradaudit.frameworks.recording import call_sites
 from gradaudit.frameworks.recording.units import Recording, StepCheck, Unit
 from gradaudit.frameworks.recording.values import Value, ancestors
 from gradaudit.model.prose import counted, listed
@@ -25,10 +24,7 @@ def starved(recording: Recording, blamed: Sequence[Unit]) -> list[StepCheck]:
         behind = ancestors(values)
         if names := [_name(value) for value in left if value in behind]:
             left = [value for value in left if value not in behind]
-            reason = f"the loss depends on {listed(names, _NAMED)}, and no gradient gets there"
-            hint = f"a gradient is stopped at {line}: {call_sites.text(line)}; " if line else ""
-            hint += "if they are not to be trained, freeze them, or leave them out of the optimiser"
-            found.append(StepCheck.finding(names[0], line, reason, hint, "missing", *["stop-gradient"] * bool(line)))
+            found.append(StepCheck.no_gradient(names, line))
     return found
 
 

@@ -75,6 +75,15 @@ def teacher():
     fit(lambda _: (last(X) - first(X).detach()).square().mean(), sgd(first, last) if FAULTY else sgd(last))
 
 
+def features():
+    def loss(_):
+        with torch.no_grad():
+            hidden = first(X)  # without gradients
+        return last(hidden * 2).sum()
+
+    fit(loss, sgd(first, last) if FAULTY else sgd(last))
+
+
 def relay():
     optimiser = sgd(first, last)
     hidden = first(X)

@@ -48,7 +48,9 @@ def files(cli):
 def test_the_docs_page(cli):
     page = (ROOT / "docs/locate.md").read_text(encoding="utf-8")
     script = cli.write("examples/train.py", (ROOT / "examples/train.py").read_text())
-    first, alone, last = (shlex.split(line)[1:] for line in re.findall(r"^\$ (gradaudit .*)", page, re.MULTILINE))
+    first, alone, last, *later = (
+        shlex.split(line)[1:] for line in re.findall(r"^\$ (gradaudit .*)", page, re.MULTILINE)
+    )
     screen = cli(*first, code=1, extras=True).stdout
     shown = [
         *screen.split("\n\n")[0].splitlines(),
@@ -64,6 +66,8 @@ def test_the_docs_page(cli):
     script.write_text(script.read_text().replace(before, after))
     cli(*alone, code=0, extras=True)
     assert cli(*last, code=0, extras=True).stdout.splitlines()[-1] in page
+    for command in later:
+        cli(*command, code=0, extras=True, loaded=("torch", "torch._dynamo"))
 
 
 @needs_torch

@@ -34,6 +34,7 @@ def locate(cli):
         ("accumulation", [], "Cube"),
         ("own_loss", [], at("# the stop")),
         ("teacher", [], at("first(X).detach()")),
+        ("features", [], at("# without gradients")),
         ("relay", [], "first.weight, first.bias, and no gradient"),
         ("no_gradient", [], at("use_reentrant=FAULTY")),
         ("late_binding", [], f"checkpoint at {at('noqa: B023')}"),

@@ -34,6 +34,7 @@ class EagerRecorder(Recorder):
         self.root, self.flow, self.passes, self.own_code = root, Flow(), list[Pass](), OwnCode(root)
         self.is_on = True
         self.error: str | None = None
+        self.data: dict[Any, tuple[Unit, list[Value]]] = {}  # calls without gradients, and what they gave
         self._losses: list[np.ndarray] = []
         self._derivatives: list[tuple[list[Value], set[Value]]] = []  # each with the values that it is taken through
         self._thread = threading.local()
@@ -109,7 +110,9 @@ class EagerRecorder(Recorder):
         is_data = caller.trace is not None and not (unit.has_gradients or self.own_code.is_checkpointed)
         with setting(self, "current", unit), setting(self, "is_paused", unit.is_hand_written or is_data):
             returned = callee.run(*args, **kwargs)
-        if not is_data:
+        if is_data:
+            self._note_data(unit, returned)
+        else:
             caller.children.append(unit)
             self.own_code.is_computing = True
             self.end(unit, returned)
@@ -117,6 +120,18 @@ class EagerRecorder(Recorder):
             if caller.has_gradients and not unit.has_gradients:
                 caller.stops.update(dict.fromkeys(unit.outputs.values(), unit.site))
         return returned
+
+    def _note_data(self, unit: Unit, returned: Any) -> None:
+        """Once for each line, since a whole validation may come before the step."""
+        if (key := (id(unit.callee.target), unit.site)) not in self.data:
+            with setting(self, "is_paused", True):
+                fresh = (x for x in nesting.leaves({"": returned}, self.is_float).values() if not self.flow.find(x)[0])
+                self.data[key] = unit, [self.flow.add(x, self.version(x), Value()) for x in fresh]
+
+    @property
+    def used_as_data(self) -> list[Unit]:
+        """The calls without gradients that a loss depends on."""
+        return [unit for unit, values in self.data.values() if any(value.is_needed for value in values)]
 
     def begin(self, unit: Unit, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.enter(unit)

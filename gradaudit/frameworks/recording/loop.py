@@ -74,8 +74,9 @@ class Loop:
         if not self.optimisers or self._is_over() or (self.is_due and self.passes >= _MOST_PASSES):
             self._next()
 
-    def turned(self, optimiser: Optimiser) -> None:
-        optimiser.turns += 1
+    def turned(self, optimiser: Optimiser, is_in_backward: bool = False) -> None:
+        """A turn with no gradient before it is none, as when one `step` method calls another."""
+        optimiser.turns += bool(self.passes or is_in_backward)
         if self.passes and self._is_over():
             self._next()
 

@@ -6,12 +6,15 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from gradaudit.frameworks.recording import nesting
+from gradaudit.frameworks.recording import call_sites, nesting
 from gradaudit.frameworks.recording.trace import Trace
 from gradaudit.frameworks.recording.values import Value, is_value
 from gradaudit.model.causes import Cause
+from gradaudit.model.prose import listed
 from gradaudit.model.result import Diagnosis, Fault, Result
 from gradaudit.support import reach
+
+_NAMED = 4  # weights
 
 Kind = Literal["step", "layer", "gradient", "hook"]
 
@@ -133,6 +136,13 @@ class StepCheck(NamedTuple):
     def finding(cls, op: str, line: str | None, reason: str, hint: str, *patterns: str) -> "StepCheck":
         diagnosis = Diagnosis([*patterns], [hint], faults=[Fault("", [*patterns], reason)])
         return cls(op, line, lambda: Result.of(Cause.WRONG_IN_TRAINING, reason, diagnosis=diagnosis))
+
+    @classmethod
+    def no_gradient(cls, weights: list[str], stop: str | None) -> "StepCheck":
+        reason = f"the loss depends on {listed(weights, _NAMED)}, and no gradient gets there"
+        hint = f"a gradient is stopped at {stop}: {call_sites.text(stop)}; " if stop else ""
+        hint += "if they are not to be trained, freeze them, or leave them out of the optimiser"
+        return cls.finding(weights[0], stop, reason, hint, "missing", *["stop-gradient"] * bool(stop))
 
 
 @dataclass

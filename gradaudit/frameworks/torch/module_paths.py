@@ -84,8 +84,8 @@ class Modules:
         found = (weight for module in self._met.values() for weight in module.parameters())
         return (weight for weight in found if not torch.nn.parameter.is_lazy(weight) and weight.is_leaf)
 
-    def name(self, root: Unit, values: Sequence[Value]) -> None:
-        called = {id(unit.callee.target) for unit in root.walk()}
+    def name(self, root: Unit, values: Sequence[Value], others: Sequence[Unit]) -> None:
+        called = {id(unit.callee.target) for unit in [*root.walk(), *others]}
         used = called | {id(value.origin) for value in values if value.is_needed}
         holders = [(n, m) for n, m in self._holders.values() if not used.isdisjoint(map(id, _members(m)))]
         inner = {id(each) for _, module in holders for each in _members(module) if each is not module}

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 from gradaudit.frameworks.recording import call_sites
-from gradaudit.frameworks.recording.units import StepCheck
+from gradaudit.frameworks.recording.units import StepCheck, Unit
 from gradaudit.frameworks.recording.values import Value
 from gradaudit.frameworks.torch.training import dense
 from gradaudit.model.prose import counted, listed
 
-_NAMED = 4
+_NAMED = 4  # weights
 
 
 def trainable(optimiser: Any) -> list[Any]:
@@ -34,11 +34,16 @@ class Optimisers:
     def before_backward(self) -> None:
         self._used = {key: w for key, w in self._used.items() if w.grad is not None and dense(w.grad).any()}
 
-    def findings(self, in_use: Sequence[Value], name: Callable[[Any], str]) -> Iterator[StepCheck]:
-        """`in_use` has the weights that got a gradient."""
+    def findings(
+        self, in_use: Sequence[Value], as_data: Sequence[Unit], name: Callable[[Any], str]
+    ) -> Iterator[StepCheck]:
+        """`in_use` has the weights that got a gradient, and `as_data` the calls without one that a loss needs."""
         used = {id(value.origin) for value in in_use}
         held = {id(weight) for _, weights, _ in self._turns.values() for weight in weights}
         untrained = [v.origin for v in in_use if id(v.origin) not in held and isinstance(v.origin, torch.nn.Parameter)]
+        for unit in (unit for unit in as_data if unit.callee.kind == "layer"):
+            if cut_off := [weight for weight in unit.callee.target.parameters() if id(weight) in held - used]:
+                yield StepCheck.no_gradient([*map(name, cut_off)], unit.site)
         for label, (line, weights, stale) in self._turns.items():
             if stale:
                 reason = (

@@ -84,7 +84,7 @@ class TorchRecorder(EagerRecorder):
         recording.checks += [*self.findings, *self.features.checks.values()]
         if self._script:
             in_use = [value for value in recording.weights if value.is_spoilt is not None]
-            recording.checks += self._script[1].optimisers.findings(in_use, self._name_of_weight)
+            recording.checks += self._script[1].optimisers.findings(in_use, self.used_as_data, self._name_of_weight)
         return recording
 
     def _name_of_weight(self, weight: Any) -> str:
@@ -180,7 +180,9 @@ class TorchRecorder(EagerRecorder):
         unit.surroundings = Surroundings.now(attributes)
 
     def name_units(self) -> None:
-        self.modules.name(self.root, [value for value in self.flow.values if value.origin is not None])
+        self.modules.name(
+            self.root, [value for value in self.flow.values if value.origin is not None], self.used_as_data
+        )
         self.hooks.conclude()
         self.root.surroundings = self.root.surroundings or Surroundings((), None)
 

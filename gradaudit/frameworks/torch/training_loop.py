@@ -15,7 +15,7 @@ from gradaudit.frameworks.torch import non_finite_watch
 from gradaudit.frameworks.torch.graph import other_leaves
 from gradaudit.frameworks.torch.optimisers import Optimisers, trainable
 from gradaudit.frameworks.torch.private import is_under_functorch
-from gradaudit.support.patching import acting_for, patch
+from gradaudit.support.patching import acting_for, patch, setting
 
 if TYPE_CHECKING:
     from gradaudit.frameworks.torch.recorder import TorchRecorder
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class TrainingLoop:
     def __init__(self, recorder: "TorchRecorder", loop: Loop) -> None:
         self._recorder, self._loop, self._classes = recorder, loop, set[type]()
-        self.optimisers = Optimisers()
+        self.optimisers, self._is_in_backward = Optimisers(), False  # a hook may step an optimiser
         for name in ("backward", "grad"):
             patch(loop.undo, torch.autograd, name, self._backward)
         patch(loop.undo, torch.optim.Optimizer, "__init__", self._made)
@@ -46,7 +46,8 @@ class TrainingLoop:
         def run(**more: Any) -> Any:
             named = inspect.signature(original).bind(*args, **kwargs).arguments | more
             with acting_for(None) if not recorder.is_on else nullcontext():  # a checkpoint calls backward itself
-                return original(**named)
+                with setting(self, "_is_in_backward", True):
+                    return original(**named)
 
         if loop.wanted == NON_FINITE:
             weights = [weight for each in loop.optimisers.values() for weight in each.weights()]
@@ -90,11 +91,13 @@ class TrainingLoop:
             with torch.enable_grad():
                 result = closure()
         known = loop.meet(optimiser, partial(_weights_of, weakref.ref(optimiser)))
+        if not (loop.passes or self._is_in_backward):
+            return result
         if loop.is_due:
             self._recorder.on_turn(trainable(optimiser))
         if loop.wanted != NON_FINITE:
             self.optimisers.on_turn(optimiser, known.label, loop.is_due)
-        loop.turned(known)
+        loop.turned(known, self._is_in_backward)
         return result
 
     def _scale(self, original: Any, scaler: Any, loss: Any) -> Any:
