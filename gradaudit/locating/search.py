@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from copy import deepcopy
 
 from gradaudit.frameworks.recording.recorder import Communicates, Recorder
 from gradaudit.frameworks.recording.units import Recording, StepCheck, Stop, Unit
@@ -13,14 +14,13 @@ from gradaudit.locating.calls import telling
 from gradaudit.locating.parts import OutOfTime, Part
 from gradaudit.locating.search_options import SearchOptions, fits
 from gradaudit.locating.self_test import require_hooks
-from gradaudit.locating.subjects import Subject, Subjects
+from gradaudit.locating.subjects import HOLDS_A_CULPRIT, Subject, Subjects
 from gradaudit.locating.unit_check import Judge, add_reason
 from gradaudit.model.causes import Cause
 from gradaudit.model.result import FINDINGS, Result
 from gradaudit.model.step_report import Report
 from gradaudit.support.errors import backward_raised, describe, survivable, unknown
 
-_HOLDS_A_CULPRIT = "it cannot be judged apart from the faulty unit inside it"
 _OUT_OF_TIME = "the budget ran out"
 _INTERRUPTED = "the audit was interrupted"
 _NOT_RETURNED = "it stops a gradient on the way to a value that the layer does not return; return that value"
@@ -121,10 +121,11 @@ class Search:
         """A verdict on a unit with all that is in it speaks for the stops out of sight there. True if one is blamed."""
         inside = stops.out_of_sight(whole.unit) if result.verdict in (*FINDINGS, "pass") else {}
         self._hidden = {unit: line for unit, line in self._hidden.items() if unit not in inside}
-        if stop := stops.explain(result, whole, self._recorder, list(map(Stop, dict.fromkeys(inside.values())))):
-            unit = next(unit for unit, line in inside.items() if line == stop.line)
-            self.subjects.keep(self.subjects[unit.op], unit, result, stop.line)
-        return bool(stop)
+        blamed = stops.explain(result, whole, self._recorder, list(map(Stop, dict.fromkeys(inside.values()))))
+        for unit, line in inside.items():
+            if Stop(line) in blamed:
+                self.subjects.keep(self.subjects[unit.op], unit, deepcopy(result), line)
+        return bool(blamed)
 
     def _check(self, subject: Subject) -> None:
         assert subject.check is not None
@@ -142,7 +143,7 @@ class Search:
         for part in map(self._with_its_quantiser, chosen):
             # Whatever holds a culprit fails with it, unless it can be cut out.
             if not (part.is_cut or part.unit.is_hand_written) and self._holds_a_failure(part.unit):
-                subject.branch.unaudited = _HOLDS_A_CULPRIT
+                subject.branch.unaudited = HOLDS_A_CULPRIT
                 return
             verdicts.append((*self._judge.verdict(part), part))
             if verdicts[-1][0].verdict in FINDINGS:
@@ -151,7 +152,7 @@ class Search:
         result, is_own, part = min(verdicts, key=lambda each: order.index(each[0].verdict))
         is_held = not is_own and result.verdict in FINDINGS and self._holds_a_failure(part.unit)
         if is_held or (not is_own and self._settles_hidden(Part.of(part.unit, False) or part, result)):
-            subject.branch.unaudited = _HOLDS_A_CULPRIT
+            subject.branch.unaudited = HOLDS_A_CULPRIT
         elif result.verdict == "error":
             subject.branch.unaudited = f"it cannot be run alone: {result.reason}"
         elif result.verdict == "unsupported":
@@ -164,10 +165,12 @@ class Search:
             self._keep(subject, part, result)
 
     def _keep(self, subject: Subject, part: Part, result: Result) -> None:
-        stop = stops.explain(result, part, self._recorder, list(part.unit.written_stops))
-        if stop and stop.layer:
-            subject.branch.unaudited, subject = None, self.subjects.at(stop.layer, part.unit, part.unit)
-        self.subjects.keep(subject, part.unit, result, stop.line if stop else None)
+        """Where layers are no units, each layer with a stop to blame gets the result, since only some may be known."""
+        blamed = stops.explain(result, part, self._recorder, list(part.unit.written_stops))
+        subject.branch.unaudited = None
+        for layer, line in ({stop.layer: stop.line for stop in reversed(blamed)} or {"": None}).items():
+            owner = self.subjects.at(layer, part.unit, part.unit) if layer else subject
+            self.subjects.keep(owner, part.unit, deepcopy(result) if layer else result, line)
 
     def _with_its_quantiser(self, part: Part) -> Part:
         """A quantiser's scale has no gradient, and only cancels if the rounding between its two uses is there."""

@@ -19,10 +19,10 @@ _MOST = 32  # stops that are tried one by one
 _SHARE = 0.01  # of the error, which opening a stop must take away
 
 
-def explain(result: Result, part: Part, recorder: Recorder, stops: list[Stop]) -> Stop | None:
-    """Adds a failed unit's stops to its diagnosis, and returns the one that changes most."""
+def explain(result: Result, part: Part, recorder: Recorder, stops: list[Stop]) -> list[Stop]:
+    """Adds a failed unit's stops to its diagnosis, and returns those to blame, the gravest first."""
     if result.verdict != "fail" or not stops or not result.diagnosis or "nan" in result.diagnosis.patterns:
-        return None
+        return []
     stops = _to_blame(stops, part, recorder) if 1 < len(stops) <= _MOST else stops
     for patterns in (result.diagnosis.patterns, *(fault.patterns for fault in result.diagnosis.faults)):
         patterns.append("stop-gradient")
@@ -32,7 +32,7 @@ def explain(result: Result, part: Part, recorder: Recorder, stops: list[Stop]) -
     if errors and (worst := max(errors))[0] > 0:
         hint += f"; that changes the gradient of {worst[1]} by {float(f'{100 * worst[0]:.3g}'):g}%"
     result.diagnosis.hints.append(hint)
-    return stops[0]
+    return stops
 
 
 def out_of_sight(root: Unit) -> dict[Unit, str]:

@@ -14,6 +14,7 @@ from gradaudit.model.step_report import Branch, Report
 from gradaudit.sweep import gate, known
 
 BY_DESIGN = "the framework's own code stops a gradient here, by design"
+HOLDS_A_CULPRIT = "it cannot be judged apart from the faulty unit inside it"
 _OWN_BACKWARD = "it makes a backward pass itself, so its own code cannot be run again; return the loss instead"
 
 
@@ -96,9 +97,12 @@ class Subjects:
     def results(self) -> list[Result]:
         """With an inconclusive one for each that was not audited."""
         found = [subject.branch.result for subject in self if subject.branch.result]
+        is_all_known = all(result.known for result in found if result.verdict in FINDINGS)
         for subject in self:
             if why := subject.branch.unaudited:
-                gap = Result.of(Cause.LEFT_OUT, f"not audited: {why}", known=why if why == BY_DESIGN else None)
+                # Around a fault that the user has declared, code with no stop of its own has only the framework's.
+                is_meant = why == BY_DESIGN or (why == HOLDS_A_CULPRIT and is_all_known and not subject.is_suspect)
+                gap = Result.of(Cause.LEFT_OUT, f"not audited: {why}", known=why if is_meant else None)
                 found.append(self._labelled(gap, subject, subject.check.line if subject.check else None))
         return found
 

@@ -69,3 +69,24 @@ def test_a_fault_in_plain_code_is_traced_to_its_line(fault):
 
     (culprit,) = gradaudit.locate(step, W, X).culprits
     assert (culprit.op, culprit.source.rpartition(":")[2]) == ("step", str(fault.__code__.co_firstlineno + 1))
+
+
+def test_a_known_fault_passes_the_step_around_it_unless_that_has_a_stop():
+    known = {"fused_sine": "halved on purpose"}
+    assert gradaudit.locate(lambda w: sine(0.5)(w).sum(), W, known=known).verdict == "pass"
+    assert gradaudit.locate(lambda w: sine(0.5)(stopped(w)).sum(), W, known=known).verdict == "inconclusive"
+
+
+def test_a_known_stop_hides_no_stop_in_another_layer():
+    nn = pytest.importorskip("flax.linen")
+
+    class Gate(nn.Module):
+        def __call__(self, x):
+            return x * jax.lax.stop_gradient(x)
+
+    class Net(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return Gate(name="meant")(x) + 0.1 * Gate(name="slip")(x)
+
+    assert blamed(gradaudit.locate(lambda w: Net().apply({}, w).sum(), W, known={"meant": "a target"})) == ["slip"]

@@ -58,6 +58,11 @@ class Loop:
         """Whether this is the step to audit, whose updates are skipped."""
         return self.number == self.wanted
 
+    @property
+    def can_back_off(self) -> bool:
+        """A loss scaler does from an overflow, for as long as it has a scale to give up."""
+        return self.loss_scale() > 1
+
     def meet(self, optimiser: Any, weights: Callable[[], Sequence[Any]] = tuple, is_awaited: bool = True) -> Optimiser:
         if (key := id(optimiser)) not in self.optimisers:
             self.optimisers[key] = Optimiser(type(optimiser).__name__, weights, is_awaited)
@@ -68,8 +73,7 @@ class Loop:
         """After a backward pass. One that is not sound has raised, or has given a NaN or an infinity."""
         self.recorder, self.passes = recorder, self.passes + 1
         self._reached.update(map(id, reached))
-        # A loss scaler backs off from an overflow for as long as it has a scale to give up.
-        if not is_sound and (self.is_due or (self.wanted == NON_FINITE and self.loss_scale() <= 1)):
+        if not is_sound and (self.is_due or (self.wanted == NON_FINITE and not self.can_back_off)):
             self.end(_FAILED)
         if not self.optimisers or self._is_over() or (self.is_due and self.passes >= _MOST_PASSES):
             self._next()

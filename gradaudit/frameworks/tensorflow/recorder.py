@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 import keras
@@ -13,13 +12,13 @@ import tensorflow as tf
 from gradaudit.frameworks.interface.backend import Backend
 from gradaudit.frameworks.recording import call_sites, nesting, threads
 from gradaudit.frameworks.recording.eager import EagerRecorder
-from gradaudit.frameworks.recording.loop import NON_FINITE, SAVING, Loop
+from gradaudit.frameworks.recording.loop import NON_FINITE, Loop
 from gradaudit.frameworks.recording.passes import Pass
 from gradaudit.frameworks.recording.recorder import Listener, step_callee
 from gradaudit.frameworks.recording.trace import Op
 from gradaudit.frameworks.recording.units import Recording, Stop, Unit, script_unit
 from gradaudit.frameworks.recording.values import Value, is_value
-from gradaudit.frameworks.tensorflow import interception
+from gradaudit.frameworks.tensorflow import interception, training_loop
 from gradaudit.frameworks.tensorflow.interception import stored
 from gradaudit.frameworks.tensorflow.ops import Again
 from gradaudit.frameworks.tensorflow.private import (
@@ -63,36 +62,14 @@ class TensorFlowRecorder(EagerRecorder):
                 loss = self.require_loss(returned := step(*inputs))
                 self.end(self.root, returned)
             # With no variable, the inputs must be what is trained.
-            self._backward(tf.GradientTape.gradient, tape, loss, list(tape.watched_variables()) or tensors)
+            self.backward(tf.GradientTape.gradient, tape, loss, list(tape.watched_variables()) or tensors)
             return self.conclude()
 
     def follow(self, loop: Loop) -> None:
-        def gradient(original: Any, tape: Any, target: Any, sources: Any, *args: Any, **kwargs: Any) -> Any:
-            if (self.is_on and self.is_paused) or not tf.executing_eagerly():
-                return original(tape, target, sources, *args, **kwargs)
-            if self.current is not self.root or _is_nested(tape):
-                return self._derivative(partial(original, tape, target, sources, *args, **kwargs), target, sources)
-            if not self.is_on:
-                found = original(tape, target, sources, *args, **kwargs)
-                loop.passed(self, ())
-                return found
-            found = self._backward(original, tape, target, sources, *args, **kwargs)
-            loop.passed(self, (), self.is_sound)
-            return found
-
-        def watch(original: Any, tape: Any, tensor: Any) -> None:
-            for each in tf.nest.flatten(tensor) if self.is_on else ():
-                if isinstance(each, tf.Tensor) and not self.flow.find(each)[0]:
-                    self.flow.add(each, 0, Value())
-            original(tape, tensor)
-
         self._loop = loop
         self.begin_step()
         self._watch(loop.undo)
-        patch(loop.undo, tf.GradientTape, "gradient", gradient)
-        patch(loop.undo, tf.GradientTape, "watch", watch)
-        for name in ("save", "write", "_write"):
-            patch(loop.undo, tf.train.Checkpoint, name, partial(loop.before, SAVING))
+        training_loop.follow(self, loop)
 
     def begin_step(self) -> None:
         assert self._loop is not None
@@ -103,15 +80,6 @@ class TensorFlowRecorder(EagerRecorder):
 
     def on_turn(self, weights: Sequence[Any]) -> None:
         super().on_turn(list(map(_key, weights)))
-
-    def _derivative(self, take: Callable[[], Any], target: Any, sources: Any) -> Any:
-        """One that the loss may hold. A layer that takes it is run again with it."""
-        with setting(self, "is_paused", self.is_paused or bool(self.current.trace)):
-            found = take()
-        if not self.is_paused:
-            with setting(self, "is_paused", True):
-                self.on_derivative(*([*filter(self.is_float, tf.nest.flatten(it))] for it in (target, sources, found)))
-        return found
 
     def _watch(self, undo: ExitStack) -> None:
         def write(original: Any, variable: Any, *args: Any, **kwargs: Any) -> Any:
@@ -169,7 +137,7 @@ class TensorFlowRecorder(EagerRecorder):
                 again, given = Again(kind, attrs, is_recorded), list(filter(is_value, arguments))
                 trace.ops.append(Op(again, arguments, given, values, call_sites.caller()))
 
-    def _backward(
+    def backward(
         self,
         gradient: Any,
         tape: Any,
@@ -285,12 +253,6 @@ class TensorFlowRecorder(EagerRecorder):
 def _key(tensor: Any) -> Any:
     """Ops know a variable by its handle."""
     return getattr(stored(tensor), "handle", tensor)
-
-
-def _is_nested(tape: Any) -> bool:
-    """Whether another tape is watching, as for a gradient penalty."""
-    with tape.stop_recording() if tape._recording else ExitStack():
-        return could_possibly_record()
 
 
 def _is_meant() -> bool:

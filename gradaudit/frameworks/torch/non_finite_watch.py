@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from gradaudit.frameworks.recording import call_sites
+from gradaudit.frameworks.recording.loop import Loop
 from gradaudit.frameworks.recording.units import StepCheck
 from gradaudit.frameworks.torch import graph, private
 from gradaudit.frameworks.torch.tensors import are_finite
@@ -32,10 +33,11 @@ def note_lines(undo: ExitStack) -> None:
     undo.enter_context(torch.autograd.set_detect_anomaly(True, check_nan=False))
 
 
-def backward(run: Callable[..., Any], losses: list[Any], weights: list[Any]) -> tuple[Any, StepCheck | None]:
-    """What the backward pass returned, and where a gradient that is not finite began. `weights` may be empty."""
+def backward(run: Callable[..., Any], losses: list[Any], loop: Loop) -> tuple[Any, StepCheck | None]:
+    """What the backward pass returned, and where a gradient that is not finite began."""
     result = run(retain_graph=True)
-    if are_finite(result or [weight.grad for weight in weights or graph.other_leaves(losses, ())]):
+    weights = [weight for each in loop.optimisers.values() for weight in each.weights()]
+    if are_finite(result or [weight.grad for weight in weights or graph.other_leaves(losses, ())]) or loop.can_back_off:
         return result, None
     nodes = list(graph.nodes(losses))
     if not are_finite(losses) and (found := next(_saved_not_finite(nodes), None)):

@@ -45,13 +45,12 @@ class TrainingLoop:
 
         def run(**more: Any) -> Any:
             named = inspect.signature(original).bind(*args, **kwargs).arguments | more
-            with acting_for(None) if not recorder.is_on else nullcontext():  # a checkpoint calls backward itself
-                with setting(self, "_is_in_backward", True):
-                    return original(**named)
+            # A reentrant checkpoint calls `backward` itself, and that is no pass of the script's.
+            with nullcontext() if recorder.is_on else acting_for(None), setting(self, "_is_in_backward", True):
+                return original(**named)
 
         if loop.wanted == NON_FINITE:
-            weights = [weight for each in loop.optimisers.values() for weight in each.weights()]
-            result, finding = non_finite_watch.backward(run, losses, weights)
+            result, finding = non_finite_watch.backward(run, losses, loop)
             recorder.findings = [finding] if finding else []
             loop.passed(recorder, (), is_sound=not finding)
         elif not recorder.is_on:
