@@ -168,9 +168,11 @@ class Search:
         """Where layers are no units, each layer with a stop to blame gets the result, since only some may be known."""
         blamed = stops.explain(result, part, self._recorder, list(part.unit.written_stops))
         subject.branch.unaudited = None
-        for layer, line in ({stop.layer: stop.line for stop in reversed(blamed)} or {"": None}).items():
+        if not blamed:
+            self.subjects.keep(subject, part.unit, result)
+        for layer, line in {stop.layer: stop.line for stop in reversed(blamed)}.items():
             owner = self.subjects.at(layer, part.unit, part.unit) if layer else subject
-            self.subjects.keep(owner, part.unit, deepcopy(result) if layer else result, line)
+            self.subjects.keep(owner, part.unit, deepcopy(result), line)
 
     def _with_its_quantiser(self, part: Part) -> Part:
         """A quantiser's scale has no gradient, and only cancels if the rounding between its two uses is there."""

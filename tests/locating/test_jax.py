@@ -89,4 +89,5 @@ def test_a_known_stop_hides_no_stop_in_another_layer():
         def __call__(self, x):
             return Gate(name="meant")(x) + 0.1 * Gate(name="slip")(x)
 
-    assert blamed(gradaudit.locate(lambda w: Net().apply({}, w).sum(), W, known={"meant": "a target"})) == ["slip"]
+    report = gradaudit.locate(lambda w: Net().apply({}, w).sum(), jnp.asarray(W), known={"meant": "a target"})
+    assert blamed(report) == ["slip"]
