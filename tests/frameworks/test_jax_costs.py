@@ -35,7 +35,7 @@ def test_a_function_that_compiles_at_each_call_is_traced_once(mode, execution):
 def test_a_function_that_compiles_once_stays_eager():
     calls = []
     assert check(lambda x: calls.append(is_traced(x)) or x * x, X, mode="forward", backend="jax").verdict == "pass"
-    assert not any(calls)
+    assert sum(calls) == 1 and len(calls) > X.size  # the one trace looks for casts, and gives no values
 
 
 @pytest.fixture
