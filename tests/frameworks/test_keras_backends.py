@@ -22,7 +22,7 @@ def test_a_model_is_audited_by_its_weights_names_and_left_as_it_was(framework):
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout)
-    common = {"backend": framework, "oracle": "float64"}
+    common = {"backend": framework, "oracle": "widened" if framework == "jax" else "float64"}
     sound = {"x": "pass", "dense/kernel": "pass", "dense/bias": "pass", **NORM}
     assert found["sound"] == found["half"] == common | {"verdict": "pass", "gradients": sound, "unchanged": True}
     faulty = {"x": "pass", "faulty/w": "fail", **NORM}

@@ -83,5 +83,5 @@ def test_it_is_off_unless_asked_for_and_imports_no_framework(cli):
             assert not hasattr(torch.autograd.gradcheck, "__wrapped__")
     """
     cli.write("test_suite.py", suite)
-    screen = run(cli, "-p", "no:hypothesispytest")
+    screen = run(cli, "-p", "no:hypothesispytest", "-p", "no:jaxtyping")  # which import numpy themselves
     assert "1 passed" in screen and "gradaudit" not in screen
