@@ -1,4 +1,7 @@
-"""What a check costs at real sizes, in PyTorch: python benchmarks/cost.py [memory [ELEMENTS]|search|tensors|calls]"""
+"""What a check costs at real sizes, in PyTorch: python benchmarks/cost.py [memory [ELEMENTS]|search|tensors|calls]
+
+The memory rows run on a GPU where there is one.
+"""
 
 import resource
 import subprocess
@@ -40,12 +43,16 @@ def peak(name: str, elements: str) -> None:
     def so_far() -> int:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
-    gradaudit.check(torch.sin, torch.ones(3))  # the frameworks import some modules at their first use
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    gradaudit.check(
+        OPS[name], torch.ones(3, dtype=torch.bfloat16, device=device)
+    )  # the frameworks import some modules at their first use
     before = so_far()
-    x = torch.randn(int(float(elements)) // 1000, 1000, dtype=torch.bfloat16)
+    x = torch.randn(int(float(elements)) // 1000, 1000, dtype=torch.bfloat16, device=device)
     result = gradaudit.check(OPS[name], x)
     each = (so_far() - before) / x.numel()
-    print(f"{name}: {each:.0f} bytes for each of {x.numel():,} elements; {result.verdict} in {result.seconds:.0f} s")
+    more = f", and {torch.cuda.max_memory_allocated() / x.numel():.0f} on the GPU," if x.is_cuda else ""
+    print(f"{name}: {each:.0f} bytes{more} for each of {x.numel():,}; {result.verdict} in {result.seconds:.0f} s")
 
 
 def seconds(work: Callable[[], Any], repeats: int = 3) -> float:

@@ -4,6 +4,7 @@
 
 Needs `pip install transformers`, and downloads distilgpt2 and ResNet-50. Each row runs in a process of its own, so that
 its peak memory is its own. The time is given in training steps of the same model, timed in the same process.
+PyTorch's models run on a GPU where there is one.
 """
 
 import multiprocessing
@@ -22,15 +23,19 @@ import gradaudit
 def torch_step(model, batch, is_mixed):
     import torch
 
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    batch = {name: tensor.to(device) for name, tensor in batch.items()}
+
     def step():
-        with torch.autocast("cpu", torch.bfloat16, enabled=is_mixed):
+        with torch.autocast(device, torch.bfloat16, enabled=is_mixed):
             return model(**batch).loss
 
     def train():
-        step().backward()
+        (loss := step()).backward()
         model.zero_grad()
+        loss.item()  # which waits for a GPU
 
-    model.train()
+    model.to(device).train()
     return step, train
 
 

@@ -1,4 +1,4 @@
-"""Training scripts that know nothing of gradaudit: loops.py NAME [faulty]."""
+"""Training scripts that know nothing of gradaudit: loops.py NAME [faulty] [cuda]."""
 
 import os
 import sys
@@ -8,6 +8,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 FAULTY = "faulty" in sys.argv
+if "cuda" in sys.argv:
+    torch.set_default_device("cuda")
 torch.manual_seed(0)
 X = torch.randn(4, 2)
 first, last = nn.Linear(2, 2), nn.Linear(2, 2)
@@ -159,7 +161,7 @@ def late_nan():
 
 def scaled():
     """The scaler backs off from its first steps. The faulty form has a NaN at any scale."""
-    optimiser, scaler = sgd(first), torch.amp.GradScaler("cpu", init_scale=2.0**20)
+    optimiser, scaler = sgd(first), torch.amp.GradScaler(X.device.type, init_scale=2.0**20)
     for _ in range(30):
         optimiser.zero_grad()
         scaler.scale((first(X).half() * (not FAULTY)).float().square().sum().sqrt()).backward()

@@ -119,3 +119,37 @@ def test_flash_attention_is_judged_in_half_precision_and_unsupported_in_float32(
     qkv = [torch.tensor(normal(1, 2, 8, 16, seed=seed), device="cuda") for seed in range(3)]
     assert outcome(attention, *qkv, dtype="float32") == ("unsupported", "gpu:0")
     assert outcome(attention, *qkv, dtype="float16", reference=plain) == ("pass", "gpu:0")
+
+
+def scaled_gradient(torch, x, factor):
+    return x.detach() + (x * factor - (x * factor).detach())
+
+
+@pytest.mark.parametrize("dtype", REAL_DTYPES)
+def test_dropout_keeps_the_float64_oracle(torch, dtype):
+    def verdict(factor):
+        result = check(
+            lambda x: torch.nn.functional.dropout(scaled_gradient(torch, x, factor).sin(), 0.3), x, dtype=dtype
+        )
+        return result.verdict, result.oracle
+
+    x = torch.tensor(normal(64, 64), device="cuda")
+    assert [verdict(1), verdict(1 + 2 * SMALLEST_FAULT[dtype])] == [("pass", "float64"), ("fail", "float64")]
+
+
+def test_a_tensor_that_the_code_makes_is_where_it_would_be(torch):
+    def packed(x):
+        lengths = torch.tensor([3, 2])
+        return torch.nn.utils.rnn.pack_padded_sequence(x, lengths).data.sin() * torch.tensor(2.0).numpy().item()
+
+    x = torch.tensor(normal(3, 2, 4))
+    assert outcome(packed, x.cuda()) == ("pass", "gpu:0")
+    assert outcome(packed, x, device="gpu") == ("pass", "gpu")
+    assert outcome(lambda x: x * torch.arange(4), x, device="gpu") == ("pass", "gpu")  # written for the CPU
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # that the weights are not in one block
+def test_a_cudnn_rnn_passes_in_training_and_is_unsupported_in_eval_mode(torch):
+    torch.manual_seed(0)
+    rnn, x = torch.nn.GRU(4, 4).cuda(), torch.randn(3, 2, 4, device="cuda")
+    assert (check(rnn, x).verdict, check(rnn.eval(), x).verdict) == ("pass", "unsupported")

@@ -10,14 +10,10 @@ import sys
 import numpy as np
 import pytest
 
-from tests.helpers import ROOT, environment, strict_json
+from tests.helpers import environment, strict_json
+from tests.locating.loop_faults import LOOPS, assert_named, at, each_fault
 
 pytest.importorskip("torch")
-LOOPS = (ROOT / "tests/data/loops.py").read_text(encoding="utf-8")
-
-
-def at(words):
-    return f"loops.py:{next(number for number, line in enumerate(LOOPS.splitlines(), 1) if words in line)}"
 
 
 @pytest.fixture
@@ -26,35 +22,9 @@ def locate(cli):
     return lambda *args, code: cli("locate", *args, code=code, extras=True, loaded=("torch", "torch._dynamo"))
 
 
-@pytest.mark.parametrize(
-    ("name", "flags", "words"),
-    [
-        ("gan", [], "Cube"),
-        ("gan", ["--step", "3"], "Cube"),
-        ("accumulation", [], "Cube"),
-        ("own_loss", [], at("# the stop")),
-        ("teacher", [], at("first(X).detach()")),
-        ("features", [], at("# without gradients")),
-        ("relay", [], "first.weight, first.bias, and no gradient"),
-        ("no_gradient", [], at("use_reentrant=FAULTY")),
-        ("late_binding", [], f"checkpoint at {at('noqa: B023')}"),
-        ("compiler", [], f"torch.compile at {at('forward(X)')}"),
-        ("new_head", [], "no optimiser holds 1.weight"),
-        ("penalty", [], "Sine"),
-        ("uncleared", ["--step", "2"], "first.weight, first.bias were not cleared"),
-        ("late_nan", ["--step", "nonfinite"], at("# the root")),
-        ("scaled", ["--step", " Non-Finite"], "SqrtBackward"),
-    ],
-)
-def test_a_fault_is_named_and_its_sound_form_passes(locate, name, flags, words):
-    def results(*form, code):
-        return strict_json(locate("loops.py", *flags, "--format", "json", "--", name, *form, code=code).stdout)[
-            "results"
-        ]
-
-    assert {result["verdict"] for result in results(code=0)} == {"pass"}
-    (failure,) = (result for result in results("faulty", code=1) if result["verdict"] != "pass")
-    assert words in " ".join(str(failure[key]) for key in ("op", "source", "reason"))
+@each_fault
+def test_a_fault_is_named_and_its_sound_form_passes(cli, name, flags, words):
+    assert_named(cli, name, flags, words, loaded=("torch", "torch._dynamo"))
 
 
 @pytest.mark.parametrize(
