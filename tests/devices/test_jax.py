@@ -58,6 +58,9 @@ with jax.default_device(second):
 print(where(lambda x, y: x + y, near, far))
 mesh = jax.sharding.Mesh([first, second], "rows")
 print(where(double, jax.device_put(x, jax.NamedSharding(mesh, jax.P("rows")))))
+twice = jax.custom_vjp(double)
+twice.defvjp(lambda x: (double(x), None), lambda _, dy: (double(dy),))
+print(*(result.device for result in gradaudit.locate(lambda w: twice(w).sum(), far).results))
 print(where(poison, far))
 print(where(double, far))
 """
@@ -75,6 +78,7 @@ def test_check_runs_where_jax_would_and_reports_a_lost_device(cli):
         "pass cpu:1 pass cpu",
         "x is on cpu:0 and y is on cpu:1",
         "x is on cpu:0 and x is on cpu:1",
+        "cpu:1 cpu:1",
     ]
     assert crash.startswith("crash cpu:1 the op left cpu:1 unusable: ") and "Disallowed" in crash
     assert afterwards.startswith("cpu:1 does not work in this process")

@@ -1,6 +1,7 @@
 """PyTorch's devices and switches, as far as a CPU shows them."""
 
 import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from operator import attrgetter
 
@@ -11,6 +12,7 @@ from gradaudit.model import names
 from tests.helpers import normal
 
 torch = pytest.importorskip("torch")
+from gradaudit.frameworks.torch import draws, graph  # noqa: E402
 from gradaudit.frameworks.torch import switches as torch_switches  # noqa: E402
 
 X = torch.tensor(normal(2, 3), dtype=torch.float32)
@@ -128,3 +130,34 @@ def test_integer_and_boolean_buffers_go_where_the_inputs_do():
 
 def test_compute_gradient_keeps_a_list_of_pytorchs_own_tensors():
     assert [matrix.shape for matrix in compute_gradient(torch.cat, [[X, X]])[0]] == [(12, 6), (12, 6)]
+
+
+def test_a_weight_is_found_behind_nodes_that_another_thread_made():
+    """Each thread counts its own nodes, and a GPU's backward pass has its own thread."""
+    held = {"weight": torch.ones(3, requires_grad=True)}
+    earlier = torch.ones(3, requires_grad=True) * 2
+
+    def scaled(x):
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(lambda: x * held["weight"] * held["weight"].detach()).result().sin() + earlier.sum()
+
+    watched = graph.watch(lambda x: [scaled(x)], [X.clone()])
+    assert [id(weight) for weight in watched.free_weights] == [id(held["weight"])]
+
+
+@pytest.mark.parametrize(
+    "noisy",
+    [
+        lambda x: x + torch.randn_like(x),
+        lambda x: x * torch.rand(x.shape, dtype=x.dtype),
+        lambda x: x + torch.empty_like(x).uniform_(),
+        lambda x: torch.native_dropout(x, 0.5, True)[0],
+    ],
+)
+def test_a_wider_version_can_be_made_to_draw_what_the_op_does(noisy):
+    def seeded(x):
+        torch.manual_seed(0)
+        return noisy(x)
+
+    wide = draws.like_those_of(lambda: seeded(X))(seeded)(X.double())
+    assert wide.dtype == torch.float64 and torch.allclose(wide, seeded(X).double(), atol=1e-6)

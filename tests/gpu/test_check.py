@@ -145,7 +145,9 @@ def test_a_tensor_that_the_code_makes_is_where_it_would_be(torch):
     x = torch.tensor(normal(3, 2, 4))
     assert outcome(packed, x.cuda()) == ("pass", "gpu:0")
     assert outcome(packed, x, device="gpu") == ("pass", "gpu")
-    assert outcome(lambda x: x * torch.arange(4), x, device="gpu") == ("pass", "gpu")  # written for the CPU
+    assert outcome(lambda x: x * torch.arange(4), x.cuda()) == ("error", "gpu:0")  # as it would be in training
+    with torch.device("cuda"):
+        assert outcome(lambda x: x * torch.arange(4), x.cuda()) == ("pass", "gpu:0")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # that the weights are not in one block

@@ -235,6 +235,8 @@ class Program:
     def _run(self, kind: str, function: Native, tensors: list[Any]) -> list[Any]:
         progress.count_call()
         self.call.prepare()
+        if not self.under_test and self.execution == "eager" and (same_draws := self.call.watched.same_draws):
+            function = same_draws(function)
         start = time.perf_counter()
         try:
             results = self.backend.can.run(function, tensors, self._double)

@@ -31,6 +31,7 @@ class Watched(NamedTuple):
     free_weights: Sequence[Any] = ()  # trainable weights that it used, apart from the tensors that it was given
     constants: Sequence[int] = ()  # the outputs that are declared not to be differentiable
     autocast: str | None = None  # the narrower dtype that the framework was told to compute in
+    same_draws: Callable[[Native], Native] | None = None  # for a version in another dtype, which would draw otherwise
 
 
 class State:

@@ -39,8 +39,10 @@ class _States:
         if self._is_inside:
             return original(updates, state, *args, **kwargs)
         with setting(self, "_is_inside", True):
-            skipped = jax.tree.map(jnp.zeros_like, updates), state
-            result = skipped if loop.is_due else original(updates, state, *args, **kwargs)
+            if loop.is_due:
+                result = jax.tree.map(jnp.zeros_like, updates), state
+            else:
+                result = original(updates, state, *args, **kwargs)
         if fitting := [loop.meet(each) for each in self._states if each.shapes == _shapes(updates)]:
             loop.turned(min(fitting, key=lambda optimiser: optimiser.turns))
         return result

@@ -125,6 +125,7 @@ class JaxRecorder(Recorder):
             error = describe(raised)
         jax.effects_barrier()
         for number, unit, values in sorted(self._calls, key=lambda call: call[0]):
+            unit.device = root.device  # a callback gets its arrays on the first CPU, wherever they were
             root.children.append(unit)
             for given, is_sure in zip(values, sure.get(number, [not sure] * len(values)), strict=False):
                 if given:
@@ -202,12 +203,14 @@ class JaxRecorder(Recorder):
             unit = Unit(callee, root, path=path, site=site)
             wants = self._perturbed[number]
             values = [
-                self._value(x, unit, wants_gradient=w) if _is_float(x) else None for x, w in zip(xs, wants, strict=True)
+                Value(array=np.array(x), wants_gradient=w) if _is_float(x) else None
+                for x, w in zip(xs, wants, strict=True)
             ]
             given = (value or x for value, x in zip(values, xs, strict=True))
             unit.args, unit.kwargs = input_tree.unflatten([next(given) if leaf is None else leaf for leaf in others])
             results = [
-                self._value(y, unit, maker=unit, is_needed=dy is not None) for y, dy in zip(ys, upstream, strict=True)
+                Value(array=np.array(y), maker=unit, is_needed=dy is not None)
+                for y, dy in zip(ys, upstream, strict=True)
             ]
             for value, dy in zip(results, upstream, strict=True):
                 if dy is not None:
@@ -231,9 +234,9 @@ class JaxRecorder(Recorder):
         tapped = iter(tap(floats, arrays))
         return output_tree.unflatten([next(tapped) if _is_float(leaf) else leaf for leaf in outputs])
 
-    def _value(self, array: Any, unit: Unit, **traits: Any) -> Value:
+    def _value(self, array: Any, root: Unit, **traits: Any) -> Value:
         if isinstance(array, jax.Array) and (device := self.backend.context.device_of(array)) != "cpu:0":
-            unit.device = device
+            root.device = device
         return Value(array=np.array(array), **traits)
 
     def non_finite_line(self, unit: Unit) -> str | None:

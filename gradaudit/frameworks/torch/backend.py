@@ -29,6 +29,7 @@ _LACKS = any_of(
     r"does not (currently )?support (double backward|complex|automatic differentiation)",
     r"(?i:unsupported dtype|not supported for|Low precision dtypes not supported)",
     r"unsupported combination of layouts",
+    r"RNN backward can only be called in training mode",
 )
 # The floats that PyTorch does not exchange with numpy, so that they travel as integers of their size.
 _BY_BITS = {dtypes.numpy_dtype(name): getattr(torch, name) for name in ("bfloat16", *names.FLOAT8)}

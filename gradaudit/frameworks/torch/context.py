@@ -33,8 +33,9 @@ class TorchContext(Context):
         if kind == "gpu":
             switches.pin_cuda(tf32, undo)
             undo.enter_context(torch.cuda.device(index))
-        if kind == "gpu" or _default_device() is not None:  # it slows every op, so not where it changes nothing
-            undo.enter_context(torch.device(self.device))  # for the tensors that the function makes itself
+        # Code may count on its own tensors being on the CPU, so only a default that the caller has moved is moved here.
+        if (default := _default_device()) is not None and default.type != "cpu":
+            undo.enter_context(torch.device(self.device))
 
     def _touch(self, device: str) -> None:
         kind, index = parse_device(device)

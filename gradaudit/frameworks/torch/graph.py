@@ -1,7 +1,7 @@
 """What PyTorch's autograd says about a call."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch.autograd.function import FunctionCtx
 from torch.overrides import TorchFunctionMode
 
 from gradaudit.frameworks.interface.capabilities import Native, Watched
+from gradaudit.frameworks.torch import draws
 from gradaudit.frameworks.torch.private import sequence_number
 from gradaudit.model import names
 from gradaudit.support import trees
@@ -22,10 +23,18 @@ def watch(function: Native, tensors: list[Any]) -> Watched:
     watcher, outputs = _watched(function, leaves, False)
     if any(not (y.requires_grad or id(y) in watcher.declared) for y in _floats(outputs)):
         watcher, outputs = _watched(function, leaves, True)
-    free_weights = other_leaves(outputs, leaves, start)
+    free_weights = other_leaves(outputs, leaves, older(outputs, start, lambda: _watched(function, leaves, False)[1]))
     free_weights += [y for y in outputs if y.requires_grad and y.is_leaf]
     constants = [i for i, y in enumerate(outputs) if id(y) in watcher.declared and not y.requires_grad]
-    return Watched(free_weights, constants, watcher.autocast)
+    same_draws = draws.like_those_of(lambda: function(*leaves)) if any(y.is_cuda for y in outputs) else None
+    return Watched(free_weights, constants, watcher.autocast, same_draws)
+
+
+def older(outputs: list[Any], start: int, again: Callable[[], list[Any]]) -> set[Any]:
+    """The nodes from before a call. Each thread counts its own, so only a second call tells those from another's."""
+    own = range(start, sequence_number())
+    others = {node for node in nodes(outputs) if node._sequence_nr() not in own and not hasattr(node, "variable")}
+    return others and others.intersection(nodes(again()))
 
 
 def _watched(function: Native, leaves: list[Any], with_marks: bool) -> tuple["_Watcher", list[Any]]:
@@ -63,21 +72,21 @@ def is_hand_written(outputs: Iterable[Any]) -> bool:
     return any(isinstance(node, FunctionCtx) or "CppNode" in node.name() for node in nodes(outputs))
 
 
-def other_leaves(outputs: Iterable[Any], leaves: Iterable[Any], start: int = 0) -> list[Any]:
+def other_leaves(outputs: Iterable[Any], leaves: Iterable[Any], ends: Container[Any] = ()) -> list[Any]:
     """The leaves behind some outputs, apart from the given ones."""
     known = set(map(id, leaves))
-    found = [node.variable for node in nodes(outputs, start) if hasattr(node, "variable")]
+    found = [node.variable for node in nodes(outputs, ends) if hasattr(node, "variable")]
     return [leaf for leaf in found if id(leaf) not in known]
 
 
-def nodes(tensors: Iterable[Any], start: int = 0) -> Iterator[Any]:
-    """The graph behind some tensors, as far as it was built after the sequence number `start`."""
+def nodes(tensors: Iterable[Any], ends: Container[Any] = ()) -> Iterator[Any]:
+    """The graph behind some tensors, up to the nodes in `ends`."""
     waiting: list[Any] = [getattr(tensor, "grad_fn", None) for tensor in tensors]
     seen = {None}
     while waiting:
         if (node := waiting.pop()) not in seen:
             seen.add(node)
-            if not start or node._sequence_nr() >= start:
+            if node not in ends:
                 yield node
                 for following, _ in node.next_functions:
                     waiting.append(following)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from gradaudit.frameworks import keras
 from gradaudit.frameworks.recording import nesting
 from gradaudit.frameworks.recording.eager import EagerRecorder
 from gradaudit.frameworks.recording.units import StepCheck
-from gradaudit.frameworks.torch import graph
+from gradaudit.frameworks.torch import graph, switches
 from gradaudit.frameworks.torch.interception import is_float
 from gradaudit.frameworks.torch.module_paths import Modules
 from gradaudit.frameworks.torch.module_replay import autocast_now
@@ -54,17 +55,25 @@ class SideRuns:
         with ExitStack() as undo:
             self._guard(undo, meets=weights is None)
             undo.enter_context(torch.enable_grad())
+            switches.pin_matmul(False, undo)
+            if torch.cuda.is_initialized():
+                switches.pin_cuda(False, undo)
             undo.callback(recorder.set_random_state, recorder.random_state())
             recorder.set_random_state(recorder.random_state() if draws_anew else self._random)
             args, kwargs = nesting.mapped(self._arguments, _is_data, fresh)
             start, before, inputs = sequence_number(), recorder.random_state(), [x for x in inputs if x.requires_grad]
-            with ExitStack() as precision:
-                for kind, dtype in self._autocast:
-                    precision.enter_context(torch.autocast(kind, dtype, cache_enabled=False))
-                outputs = list(nesting.leaves({"": self._run(*args, **kwargs)}, is_float).values())
+            outputs = self._outputs(args, kwargs)
             is_random = recorder.random_state() != before
-            weights = graph.other_leaves(outputs, inputs, start) if weights is None else list(weights)
-            return Outcome([y.detach() for y in outputs], _pulled(outputs, inputs + weights), weights, is_random)
+            if weights is None:
+                again = partial(self._outputs, *nesting.mapped(self._arguments, _is_data, lambda _, x: x.clone()))
+                weights = graph.other_leaves(outputs, inputs, graph.older(outputs, start, again))
+            return Outcome([y.detach() for y in outputs], _pulled(outputs, [*inputs, *weights]), [*weights], is_random)
+
+    def _outputs(self, args: Any, kwargs: Any) -> list[Any]:
+        with ExitStack() as undo:
+            for kind, dtype in self._autocast:
+                undo.enter_context(torch.autocast(kind, dtype, cache_enabled=False))
+            return list(nesting.leaves({"": self._run(*args, **kwargs)}, is_float).values())
 
     def verdict(self, plain: Outcome, real: Outcome, feature: str, hint: str) -> Result:
         if not (errors := self._errors(plain, real, "gradients")):
@@ -82,8 +91,6 @@ class SideRuns:
         """The relative ones that rounding does not explain. That is measured, by moving each number by one rounding."""
         kinds = [dtype for _, dtype in self._autocast] + [x.dtype for x in plain.outputs + plain.gradients]
         eps = max(torch.finfo(kind).eps for kind in kinds)
-        if any(x.is_cuda for x in plain.outputs) and torch.get_float32_matmul_precision() != "highest":
-            eps = max(eps, torch.finfo(torch.float16).eps)  # TF32 has as many digits
         sizes = np.array([_norm(x) for x in getattr(plain, part)])
         errors, noise = _distances(getattr(real, part), getattr(plain, part)), eps * sizes
         if not (errors <= _SLACK * noise).all():
@@ -129,7 +136,7 @@ def _pulled(outputs: list[Any], leaves: list[Any]) -> list[Any]:
     ys, seeds = [y for y, _ in upstream if y.requires_grad], [dy for y, dy in upstream if y.requires_grad]
     found: Sequence[Any] = [None] * len(leaves)
     with ExitStack() as undo:
-        undo.enter_context(torch.autocast("cpu", enabled=False))
+        switches.as_for_backward(undo)
         if ys and graph.is_reentrant(ys):  # which only `backward` passes, and its hooks may step an optimiser
             for leaf in leaves:
                 undo.enter_context(setting(leaf, "grad", None))

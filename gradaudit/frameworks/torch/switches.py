@@ -53,6 +53,14 @@ def pin_cuda(tf32: bool, undo: ExitStack) -> None:
         os.environ["TRITON_F32_DEFAULT"] = precision
 
 
+def as_for_backward(undo: ExitStack) -> None:
+    """For a backward pass of ours. It stays in this thread, where a GPU's would not see what we have patched."""
+    undo.enter_context(torch.autograd.set_multithreading_enabled(False))
+    for kind in ("cpu", "cuda"):
+        undo.callback(torch.set_autocast_enabled, kind, torch.is_autocast_enabled(kind))
+        torch.set_autocast_enabled(kind, False)
+
+
 def _cudnn_allows_tf32() -> bool:
     _set(_CUDNN, "tf32")
     with suppress(RuntimeError):  # the older switch disagrees

@@ -69,7 +69,9 @@ class TrainingLoop:
             recorder.features.before_backward()
             this.asked = set(recorder.watch_weights(asked)) or None
             recorder.watch_weights(leaves)
-            return run()
+            # A GPU's own thread would see none of our patches, as on an optimiser that a hook steps.
+            with torch.autograd.set_multithreading_enabled(False):
+                return run()
 
         result = recorder.on_backward(losses, backward)
         self._loop.passed(recorder, [value.origin for value in recorder.passes[-1].reached], recorder.is_sound)
