@@ -155,7 +155,6 @@ def locate(
     folder = Path(save or "").expanduser()
     for culprit in report.culprits if save is not None else ():
         if not (subject := found.subjects[culprit.op]).check:
-            saved = culprit_file.saved(recorder.backend, subject.unit)
-            name = culprit_file.free_name(folder, saved.name, report.saved.values())
-            report.saved[culprit.op] = str(files.write_into(folder, name, saved.content))
+            saved = culprit_file.save(recorder.backend, subject.unit, folder, report.saved.values(), files.write_into)
+            report.saved[culprit.op] = saved.path
     return report

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import math
 import multiprocessing
 import os
 import shlex
@@ -32,6 +33,7 @@ from gradaudit.sweep import gate, survey
 from gradaudit.sweep.settings import Settings
 
 _exit = os._exit  # before it is kept from the script
+_PATIENCE = 10  # seconds, for ranks whose own step may not have failed
 
 
 @dataclass
@@ -52,7 +54,7 @@ class Locate:
         scripts_output = stdio.own(stderr=self.settings.format != "table")
         try:
             with self._claims, signals.interruptible(), redirect_stdout(scripts_output):
-                self._claims.enter_context(output.claimed(self.settings.out_paths if _is_first_rank() else []))
+                self._claims.enter_context(output.claimed(self.settings.out_paths if not _rank() else []))
                 script.run(self.script, self._finish, self._refuse)
         except signals.Interrupted as signal:
             return signal.code
@@ -95,7 +97,7 @@ class Locate:
             _exit(code)
 
     def _audit(self, recorder: Recorder, recording: Recording) -> int:
-        search, interrupted = Search(recorder, recording, self.options), 0
+        begun, search, interrupted = time.monotonic(), Search(recorder, recording, self.options), 0
         sys.stdout.flush()
         with ExitStack() as scope:
             starting = scope.enter_context(bar.shown(stdio.own(stderr=True), search.total))
@@ -110,12 +112,13 @@ class Locate:
         if interrupted:
             self._show(recorder, search, recording.step, is_complete=False)
             return interrupted
-        search.subjects.merge(ranks := recorder.of_all_ranks(search.subjects.outcomes()))
-        code = (
-            self._show(recorder, search, recording.step, is_complete=True) if len(ranks) == 1 or _is_first_rank() else 0
-        )
+        patience = _PATIENCE + time.monotonic() - begun if recording.has_failed else math.inf
+        search.subjects.merge(ranks := recorder.of_all_ranks(search.subjects.outcomes(), patience))
+        is_first = len(ranks) == 1 or _rank() == min(ranks)
+        code = self._show(recorder, search, recording.step, is_complete=True) if is_first else 0
         stdio.own().flush()
-        return max(recorder.of_all_ranks(code))  # a launcher ends all ranks when one fails, so none leaves before
+        # A launcher ends all ranks when one fails, so none leaves before the report is out.
+        return max(recorder.of_all_ranks(code, patience).values())
 
     def _show(self, recorder: Recorder, search: Search, step: int, is_complete: bool) -> int:
         report, results, trouble = search.report(), search.subjects.results(), list[str]()
@@ -147,16 +150,16 @@ class Locate:
         chosen = [] if subject.check and self.script.step == NON_FINITE else ["--only", culprit.op]
         words = self.script.command(*chosen, step=step)
         if not (subject.check or subject.is_of_another_rank):
-            saved = culprit_file.saved(recorder.backend, subject.unit)
             try:
-                name = culprit_file.free_name(self.save, saved.name, report.saved.values())
-                report.saved[culprit.op] = path = str(files.write_into(self.save, name, saved.content))
+                taken = report.saved.values()
+                path, spec = culprit_file.save(recorder.backend, subject.unit, self.save, taken, files.write_into)
+                report.saved[culprit.op] = path
                 mode = ["--mode", culprit.mode] * (culprit.mode != "reverse")
-                words = ["run", saved.spec, "--inputs", path, "--dtype", culprit.dtype, *mode] if saved.spec else words
+                words = ["run", spec, "--inputs", path, "--dtype", culprit.dtype, *mode] if spec else words
             except UsageError as error:
                 trouble.append(str(error))
         return shlex.join(["gradaudit", *words])
 
 
-def _is_first_rank() -> bool:
-    return os.environ.get("RANK", "0") == "0"
+def _rank() -> int:
+    return int(os.environ.get("RANK", 0))

@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,12 +24,13 @@ _LONGEST_STEM = 100
 
 
 class Saved(NamedTuple):
-    name: str  # for the file
-    content: bytes
+    path: str
     spec: str | None  # an op for `gradaudit run`, if the file holds all that a call of it needs
 
 
-def saved(backend: Backend, unit: Unit) -> Saved:
+def save(
+    backend: Backend, unit: Unit, folder: Path, taken: Collection[str], write: Callable[[Path, str, bytes], Path]
+) -> Saved:
     part = Part.of(unit, is_cut=True) or Part.of(unit, is_cut=False)
     judged = part.inputs if part else {}
 
@@ -47,10 +48,12 @@ def saved(backend: Backend, unit: Unit) -> Saved:
     content, is_whole = inputs.npz(args, others, part.upstream() if part else {})
     stem = re.sub(r"[^\w.-]+", "-", unit.op).strip("-.")
     stem = stem if 0 < len(stem) <= _LONGEST_STEM else f"{stem[:_LONGEST_STEM]}-{stable_seed(ascii(unit.op)):x}"
-    return Saved(f"{stem}.npz", content, _spec(unit) if is_whole else None)
+    return Saved(
+        str(write(folder, _free_name(folder, f"{stem}.npz", taken), content)), _spec(unit) if is_whole else None
+    )
 
 
-def free_name(folder: Path, name: str, taken: Collection[str]) -> str:
+def _free_name(folder: Path, name: str, taken: Collection[str]) -> str:
     """One that no other culprit has, in any letter case, and that is no file but one of an earlier audit."""
     names = (f"{Path(name).stem}-{number}.npz" if number > 1 else name for number in itertools.count(1))
     others = {Path(path).name.lower() for path in taken}

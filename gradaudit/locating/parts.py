@@ -20,6 +20,7 @@ from gradaudit.frameworks.recording import nesting
 from gradaudit.frameworks.recording.recorder import Recorder
 from gradaudit.frameworks.recording.units import Stop, Unit
 from gradaudit.frameworks.recording.values import Value, closure
+from gradaudit.judge.tolerance import ROUNDINGS, largest
 from gradaudit.locating.replay import Replay, TraceReplay
 from gradaudit.locating.substitutes import StandIns
 from gradaudit.model import dtypes
@@ -128,6 +129,16 @@ class Part:
             upstream = [np.where(np.isfinite(array), array, 1) for _, array in sorted(self.upstream().items())]
             upstream = upstream if any(array.any() for array in upstream) else list(map(np.ones_like, upstream))
             return program, program.product(True, program.x, program.outputs.pack(upstream))
+
+    def repeats(self, recorder: Recorder) -> bool:
+        """A trace is our copy of the code, so it must first show that it is a true one. The step may have used TF32."""
+        for tf32 in (False, True):
+            with recorder.backend.context.session(self.unit.device, tf32):
+                program = Program.of(replace(self.bind(recorder, False, math.inf, (), 0), tf32=tf32), "eager")
+                held = program.outputs.pack([each.value.held for _, each in sorted(self.exits.items())])
+                if largest(program.y - held) <= ROUNDINGS * program.limits.eps * largest(held):
+                    return True
+        return False
 
     def _positions(self) -> dict[str, str]:
         return {name: each.path for name, each in self.exits.items()}

@@ -40,7 +40,7 @@ class Script:
 
     @classmethod
     def of(cls, name: str, is_module: bool, args: Sequence[str], step: str | None) -> "Script":
-        word = (step or "1").strip().lower().replace("-", "", step is not None and not step.strip().startswith("-"))
+        word = (step or "1").strip().lower().replace("non-finite", NON_FINITE)
         if word != NON_FINITE and not (word.isdecimal() and int(word) > 0):
             raise UsageError(f"--step takes a number from 1, or {NON_FINITE}; not '{step}'")
         name = name.strip() if is_module else str(Path(name).expanduser())
@@ -68,11 +68,11 @@ def run(script: Script, finish: Finish, refuse: Callable[[str], NoReturn]) -> No
             start = partial(runpy.run_module, alter_sys=True) if script.is_module else runpy.run_path
             start(script.name, run_name="__main__")
         except SystemExit as stop:
-            loop.ended(f"exited with '{stop.code}'" if stop.code else "ended")
+            loop.ended(f"exited with '{stop.code}'" if stop.code else None)
         except Exception as error:
             loop.end(f"the script raised {describe(error)}")
             raise _blamed(script, error) from None
-        loop.ended("ended")
+        loop.ended()
 
 
 def _follow_imports(loop: Loop) -> None:

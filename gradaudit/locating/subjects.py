@@ -83,9 +83,9 @@ class Subjects:
     def outcomes(self) -> list[Branch]:
         return [replace(subject.branch, children=[]) for subject in self]
 
-    def merge(self, ranks: list[list[Branch]]) -> None:
+    def merge(self, ranks: dict[int, list[Branch]]) -> None:
         """Each unit keeps the worst of its outcomes on all ranks."""
-        for rank, branches in enumerate(ranks):
+        for rank, branches in ranks.items():
             for other in branches:
                 subject = self.at(other.op, self._root, self._root, other.kind)
                 if _gravity(other) > _gravity(subject.branch):

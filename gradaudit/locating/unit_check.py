@@ -9,12 +9,10 @@ from gradaudit.checks import entry, running
 from gradaudit.checks.judgement import Checked
 from gradaudit.frameworks.recording.recorder import Recorder
 from gradaudit.judge.accuracy import NO_DIGIT
-from gradaudit.judge.tolerance import ROUNDINGS, largest
 from gradaudit.locating.parts import Part
 from gradaudit.locating.subjects import BY_DESIGN
 from gradaudit.model.causes import Cause
 from gradaudit.model.result import Notice, Result
-from gradaudit.support.errors import survivable
 
 _LARGE = 2**20  # elements
 
@@ -43,7 +41,7 @@ class Judge:
             result.conclude(Cause.VERIFIED, "it has no finite slope here, and the step masks what it gives for one")
         if result.verdict == "pass" and unit.is_differentiated_twice:
             result = self._at_second_order(part, result)
-        if result.verdict != "error" and unit.trace and not self._repeats(part):
+        if unit.trace and result.verdict not in ("error", "unsupported") and not part.repeats(self.recorder):
             result = Result.of(
                 Cause.BROKEN, "its own code gives other values the second time; move the loss into a layer"
             )
@@ -58,15 +56,6 @@ class Judge:
         second.mode = "reverse-reverse"
         add_reason(second, "the loss holds a derivative, so this backward pass is differentiated itself")
         return second
-
-    def _repeats(self, part: Part) -> bool:
-        """A trace is our copy of the code, so it must first show that it is a true one."""
-        try:
-            program, _ = part.gradient(self.recorder)
-        except survivable():
-            return True  # the verdict says so already
-        held = program.outputs.pack([each.value.held for _, each in sorted(part.exits.items())])
-        return largest(program.y - held) <= ROUNDINGS * program.limits.eps * largest(held)
 
     def _at_best(self, part: Part) -> Result:
         """Half precision can hide a fault of a few per cent, which float32 shows in the same code."""

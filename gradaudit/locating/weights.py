@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from gradaudit.frameworks.recording.units import Recording, StepCheck, Unit
-from gradaudit.frameworks.recording.values import Value, ancestors
+from gradaudit.frameworks.recording.values import Value, ancestors, closure
 from gradaudit.model.prose import counted, listed
 
 _NAMED = 4
@@ -16,7 +16,9 @@ _UNSEEN = (
 def starved(recording: Recording, blamed: Sequence[Unit]) -> list[StepCheck]:
     """For those with no gradient, unless a unit that has failed explains it. One finding for each stop."""
     units = list(recording.root.walk())
-    explained = ancestors(value for unit in blamed for value in (*unit.stops, *unit.inputs.values()))
+    other_stops = {value for unit in units if unit not in blamed for value in unit.stops}
+    faulty = (value for unit in blamed for value in (*unit.stops, *unit.inputs.values()))
+    explained = closure(faulty, lambda value: () if value in other_stops else value.parents)
     # A hand-written gradient may deliver a weight's by itself, and its own check looks at that.
     explained |= {value for unit in units if unit.is_hand_written for value in (*unit.inputs.values(), *unit.outside)}
     left, found = [value for value in recording.starved if value not in explained], []

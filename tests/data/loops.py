@@ -1,5 +1,6 @@
 """Training scripts that know nothing of gradaudit: loops.py NAME [faulty] [cuda]."""
 
+import math
 import os
 import sys
 
@@ -171,6 +172,39 @@ def scaled():
 
 def through_python():
     fit(lambda _: (y := last(first(X))).sum() + torch.tensor(y.square().sum().item()))
+
+
+def through_math():
+    fit(lambda _: (y := last(first(X))).sum() / math.sqrt(y.square().sum().item()))
+
+
+def through_numpy():
+    fit(lambda _: (y := last(first(X))).sum() + torch.from_numpy(y.detach().numpy() ** 2).sum())
+
+
+def between_layers():
+    fit(lambda _: last(torch.Tensor(first(X).tolist())).sum())
+
+
+def logged():
+    """Numbers leave for a log, and none of those that come in afterwards is one of them."""
+    weight, targets = math.cos(1), torch.from_numpy(X.numpy().copy())
+
+    def loss(number):
+        y = last(first(X))
+        print(f"{y.sum().item():.3f}", y.detach().numpy().std())
+        noisy = y + torch.randn(2) * (1 - 0.9) + torch.tensor([0.5, 2.0]) / (number + 3.0)
+        return weight * (noisy - targets).square().mean() * math.pi
+
+    fit(loss)
+
+
+def behind_a_known_fault():
+    class Reversed(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(lambda ctx, dy: -dy)
+
+    fit(lambda _: Reversed.apply(last(first(X).detach().requires_grad_() if FAULTY else first(X))).sum())
 
 
 def scripted():

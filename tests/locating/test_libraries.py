@@ -111,3 +111,22 @@ def test_the_one_culprit(cli, needs, script, args, op, line):
     done = cli("locate", "train.py", "--format", "json", *args, code=1, extras=needs != "tensorflow")
     failures = [result for result in strict_json(done.stdout)["results"] if result["verdict"] == "fail"]
     assert [(result["op"], result["source"]) for result in failures] == [(op, f"train.py:{line}")]
+
+
+ESCAPE = """
+    import math, sys, tensorflow as tf
+
+    w, x = tf.Variable([0.3, -1.7]), tf.random.normal((3, 2), seed=0)
+    with tf.GradientTape() as tape:
+        y = tf.sin(w * x)
+        size = float(tf.norm(y))
+        loss = tf.reduce_mean(0.1 * y * x + tf.random.normal([2])) / (math.log1p(size) if "back" in sys.argv else 3.0)
+    tape.gradient(loss, w)
+"""
+
+
+def test_a_number_that_comes_back_from_python_is_a_gap_in_tensorflow(cli):
+    cli.write("train.py", ESCAPE)
+    cli("locate", "train.py", code=0, loaded=["tensorflow"])
+    done = cli("locate", "train.py", "--", "back", code=2, loaded=["tensorflow"])
+    assert "may come back here" in " ".join(done.stdout.split())

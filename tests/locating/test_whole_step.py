@@ -31,6 +31,9 @@ def test_a_fault_is_named_and_its_sound_form_passes(cli, name, flags, words):
     ("name", "words"),
     [
         ("through_python", "may come back here"),
+        ("through_math", "may come back here"),
+        ("through_numpy", "may come back here"),
+        ("between_layers", "may come back here"),
         ("scripted", "TorchScript"),
         ("idle_optimiser", "before its turn"),
         ("once", "cannot be run alone"),
@@ -41,6 +44,17 @@ def test_a_fault_is_named_and_its_sound_form_passes(cli, name, flags, words):
 def test_what_was_not_looked_at_exits_2(locate, name, words):
     done = locate("loops.py", "--", name, code=2)
     assert words in " ".join((done.stdout + done.stderr).split())
+
+
+def test_numbers_that_only_leave_for_a_log_are_no_gap(locate):
+    locate("loops.py", "--", "logged", code=0)
+
+
+def test_a_known_fault_hides_no_weight_without_a_gradient(locate, cli):
+    cli.write("meant.toml", '[[known]]\nop = "Reversed"\nreason = "meant"')
+    command = "loops.py", "--config", "meant.toml", "--", "behind_a_known_fault"
+    locate(*command, code=0)
+    assert "first.weight, first.bias, and no gradient" in " ".join(locate(*command, "faulty", code=1).stdout.split())
 
 
 def test_a_script_does_not_get_to_save_and_its_log_is_flushed(locate, cli):
@@ -57,7 +71,8 @@ def test_the_step_of_a_nan_can_be_audited_by_the_printed_command(locate):
 
 def test_a_step_that_never_comes(locate):
     assert "after 6 steps" in locate("loops.py", "--step", 7, "--", "gan", code=2).stderr
-    assert "--step takes" in locate("loops.py", "--step", "-1", code=2).stderr
+    for step in ("-1", "1-2"):
+        assert "--step takes" in locate("loops.py", "--step", step, code=2).stderr
     assert "no such module" in locate("-m", "nowhere.train", code=2).stderr
 
 
@@ -105,6 +120,9 @@ RANKS = """
         backward = staticmethod(lambda ctx, dy: (2 + dist.get_rank()) * dy)
 
     layer = torch.nn.Linear(2, 2)
+    while "nonfinite" in sys.argv:
+        (layer(torch.ones(3, 2)) * (1 - dist.get_rank())).square().sum().sqrt().backward()
+        dist.all_reduce(layer.weight.grad)
     wrap = torch.nn.parallel.DistributedDataParallel
     if "sharded" in sys.argv:
         from torch.distributed.fsdp import fully_shard as wrap
@@ -112,12 +130,12 @@ RANKS = """
 """
 
 
-def on_two_ranks(cli, *args):
+def on_two_ranks(cli, *args, flags=()):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         place = ["--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])]
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", *place, "-m", "gradaudit"]
-    command = [*launch, "locate", cli.write("ranks.py", RANKS), "--format", "json", "--", *args]
+    command = [*launch, "locate", cli.write("ranks.py", RANKS), *flags, "--format", "json", "--", *args]
     env = environment(extras=True) | {"GLOO_SOCKET_IFNAME": "lo" if os.uname().sysname == "Linux" else "lo0"}
     return subprocess.run(command, cwd=cli.folder, env=env, capture_output=True, text=True, timeout=300)
 
@@ -126,6 +144,11 @@ def test_two_ranks_give_one_report_and_run_no_collective_alone(cli):
     results = {result["op"]: result for result in strict_json(on_two_ranks(cli, "whole").stdout)["results"]}
     assert results["Twice"]["verdict"] == "fail" and results["Twice"]["reason"].startswith("on rank 1")
     assert results["Shared"]["verdict"] == "inconclusive" and "communicates" in results["Shared"]["reason"]
+
+
+def test_a_nan_on_one_rank_is_reported_while_the_other_waits_in_a_collective(cli):
+    (result,) = strict_json(on_two_ranks(cli, "nonfinite", flags=["--step", "nonfinite"]).stdout)["results"]
+    assert (result["verdict"], result["op"]) == ("fail", "SqrtBackward0")
 
 
 def test_sharded_weights_are_refused(cli):

@@ -11,6 +11,7 @@ import numpy as np
 
 from gradaudit.frameworks.interface.backend import Backend
 from gradaudit.frameworks.recording import call_sites, nesting, passes
+from gradaudit.frameworks.recording.escapes import Escapes
 from gradaudit.frameworks.recording.flow import Flow
 from gradaudit.frameworks.recording.own_code import OwnCode
 from gradaudit.frameworks.recording.passes import Pass
@@ -24,6 +25,8 @@ Made = list[Value | None]
 
 
 class EagerRecorder(Recorder):
+    tensor_class: type
+
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
         self.changes = ExitStack()  # undoes what the step did to the model
@@ -94,10 +97,10 @@ class EagerRecorder(Recorder):
         """Of a tensor that no op was seen to make: whether it has a gradient all the same."""
         return False
 
-    def own_random_state(self) -> bytes:
-        return b""
+    def own_random_state(self) -> tuple[bytes, ...]:
+        return ()
 
-    def set_own_random_state(self, state: bytes) -> None:
+    def set_own_random_state(self, state: tuple[bytes, ...]) -> None:
         return None
 
     def on_call(self, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -105,11 +108,13 @@ class EagerRecorder(Recorder):
             return callee.run(*args, **kwargs)
         with setting(self, "is_paused", True):
             caller, unit = self.current, Unit(callee, self.current, site=call_sites.caller())
+            come_back = self.own_code.come_back([args, kwargs]) if caller.trace else []
             self.begin(unit, args, kwargs)
         # What a script computes without gradients before its step is data to that step.
         is_data = caller.trace is not None and not (unit.has_gradients or self.own_code.is_checkpointed)
         with setting(self, "current", unit), setting(self, "is_paused", unit.is_hand_written or is_data):
             returned = callee.run(*args, **kwargs)
+        self.in_plain_sight(returned)
         if is_data:
             self._note_data(unit, returned)
         else:
@@ -117,6 +122,8 @@ class EagerRecorder(Recorder):
             self.own_code.is_computing = True
             self.end(unit, returned)
             caller.given.update(unit.outputs.values())
+            for value in unit.outputs.values():
+                value.parents += come_back
             if caller.has_gradients and not unit.has_gradients:
                 caller.stops.update(dict.fromkeys(unit.outputs.values(), unit.site))
         return returned
@@ -146,9 +153,10 @@ class EagerRecorder(Recorder):
                     self.flow.add(tensor, self.version(tensor), Value([*unit.given, *unit.outside], unit))
             unit.returned, unit.random_after = self._frozen(returned, unit), self.random_state()
 
-    def on_op(self, given: Iterable[Any], made: Iterable[Any], is_stop: Callable[[Any], bool], line: Any) -> Made:
+    def on_op(self, given: Iterable[Any], made: list[Any], is_stop: Callable[[Any], bool], line: Any) -> Made:
         """The current unit's own code has computed some tensors. `given` has their parents' values, from `read`."""
         parents, unit, values = list(given), self.current, Made()
+        self.in_plain_sight(made)
         for tensor in made if parents else ():
             value, version = self.flow.find(tensor)
             if self.is_weight(tensor) or (value and version == self.version(tensor)):
@@ -177,16 +185,30 @@ class EagerRecorder(Recorder):
             # To a script's own code it is an input, and the units that it went through answer for it.
             value = Value(parents, None if unit.trace else unit, is_derivative=True, name="a derivative")
             self.flow.add(tensor, self.version(tensor), value)
+            self.in_plain_sight(tensor)
             unit.is_opaque |= not unit.trace
         self._derivatives.append((list(filter(None, map(self.value_of, results))), through))
 
-    def on_escape(self, values: Iterable[Value], line: str | None) -> None:
+    def on_escape(self, values: list[Value], tensor: Any) -> None:
         """What left for Python or numpy may come back in anything that the unit hands on."""
+        if self.current.trace:
+            if values and self.own_code.is_computing:
+                self.own_code.escapes = self.own_code.escapes or Escapes(self.tensor_class, self._loose_numbers)
+                self.own_code.escapes.add(values, tensor)
+            return
         for value in values:
             escaped = Value([value], self.current, is_stop=True)
             self.flow.values.append(escaped)
             self.current.escaped.append(escaped)
-            self.current.stops[escaped] = line
+            self.current.stops[escaped] = call_sites.caller()
+
+    def _loose_numbers(self, tensor: Any) -> np.ndarray:
+        with setting(self, "is_paused", True):
+            return self.backend.array(tensor) if self.is_float(tensor) else np.empty(0, int)
+
+    def in_plain_sight(self, made: Any) -> None:
+        if escapes := self.own_code.escapes:
+            escapes.clear(nesting.leaves({"": made}, self.is_float).values())
 
     def read(self, tensors: Iterable[Any]) -> list[Value]:
         values = [value for tensor in tensors if (value := self.value_of(tensor))]
@@ -253,9 +275,10 @@ class EagerRecorder(Recorder):
         twice = {value for made, through in self._derivatives if any(v.is_needed for v in made) for value in through}
         for unit in self.root.walk():
             unit.is_differentiated_twice = unit.is_hand_written and not twice.isdisjoint(unit.outputs.values())
-        gaps = self.own_code.conclude(self.passes, lives) if self.root.trace else []
+        unreached = passes.unreached(self.passes, trainable)
+        gaps = self.own_code.conclude(self.passes, lives, unreached) if self.root.trace else []
         self.name_units()
-        starved = passes.starved(self.passes, trainable)
+        starved = unreached & passes.needed(self.passes)
         return Recording(self.root, self._losses, weights, self.error, [v for v in weights if v in starved], gaps)
 
     def require_loss(self, returned: Any) -> Any:

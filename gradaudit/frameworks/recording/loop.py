@@ -95,10 +95,11 @@ class Loop:
         self.end(why)
         return original(*args, **kwargs)
 
-    def ended(self, how: str) -> NoReturn:
+    def ended(self, abruptly: str | None = None) -> NoReturn:
+        how = abruptly or "ended"
         self.end(f"the script {how}")
         steps = self.number - 1 + bool(self.passes)
-        if self.recorder and self.wanted == NON_FINITE and how == "ended":
+        if self.recorder and self.wanted == NON_FINITE and not abruptly:
             said = f"Every gradient was finite in {counted(steps, 'step')}, apart from a loss scaler's overflows."
             check = StepCheck("finite gradients", None, lambda: Result.of(Cause.VERIFIED, said))
             with acting_for(None):
@@ -134,7 +135,7 @@ class Loop:
     def _recording(self, why: str) -> Recording:
         assert self.recorder is not None
         recording, turned = self.recorder.conclude(), [each for each in self.optimisers.values() if each.turns]
-        recording.step = self.number
+        recording.step, recording.has_failed = self.number, why == _FAILED
         recording.extent = f"Step {self.number:,} had {counted(self.passes, 'backward pass', 'es')}" + (
             f", for {counted(len(turned), 'optimiser')}." if turned else "."
         )

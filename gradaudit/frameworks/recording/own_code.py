@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from gradaudit.frameworks.recording import call_sites
+from gradaudit.frameworks.recording.escapes import Escapes
 from gradaudit.frameworks.recording.passes import Pass
 from gradaudit.frameworks.recording.units import StepCheck, Unit
 from gradaudit.frameworks.recording.values import Value, ancestors
@@ -20,7 +21,7 @@ class OwnCode:
         self._script = script
         self.is_computing = False  # it has called a unit since its last backward pass
         self.is_checkpointed = False
-        self._escapes: list[tuple[Any, list[Value], str | None]] = []
+        self.escapes: Escapes | None = None
         self._doubts: list[tuple[Value, list[Value], StepCheck]] = []  # each with what it may have come from
 
     def on_view(self, unit: Unit, value: Value) -> None:
@@ -30,24 +31,18 @@ class OwnCode:
     def on_unseen(self, value: Value) -> None:
         self._doubt(value, _UNSEEN, [value])
 
-    def on_escape(self, result: Any, values: list[Value]) -> None:
-        """Mostly that is for a log, so it only counts if numbers come back."""
-        if self.is_computing:
-            self._escapes.append((result, values, call_sites.caller()))
-
-    def come_back(self, arguments: Iterable[Any], is_from_python: bool) -> list[Value]:
-        """Further parents for what an op makes: it takes what has escaped, or makes a tensor of Python's numbers."""
-        given, parents = set(map(id, arguments)), []
-        for result, values, line in self._escapes:
-            if is_from_python or id(result) in given:
-                parents.append(Value())
-                self._doubt(parents[-1], _RETURNED.format(line), values)
+    def come_back(self, arguments: Any) -> list[Value]:
+        """Further parents for what an op or a unit makes of these."""
+        parents = []
+        for line, values in self.escapes.lines.items() if self.escapes and self.escapes.may_be_in(arguments) else ():
+            parents.append(Value())
+            self._doubt(parents[-1], _RETURNED.format(line), list(values))
         return parents
 
     def on_backward(self) -> None:
-        self.is_computing, self._escapes = False, []
+        self.is_computing, self.escapes = False, None
 
-    def conclude(self, passes: list[Pass], lives: list[set[Value]]) -> list[StepCheck]:
+    def conclude(self, passes: list[Pass], lives: list[set[Value]], unreached: set[Value]) -> list[StepCheck]:
         """Leaves the script with what its losses depend on. Returns what could not be followed."""
         script, trace, ways = self._script, self._script.trace, dict[Any, set[Value]]()
         assert trace is not None
@@ -62,7 +57,7 @@ class OwnCode:
             used |= sources
         script.outside = {value: None for value in script.outside if value in used}
         script.reads = trace.keep(set().union(*ways.values()))
-        doubts = (check for value, sources, check in self._doubts if value.is_needed and _is_in_step(sources))
+        doubts = (check for v, sources, check in self._doubts if v.is_needed and _is_in_step(sources, unreached))
         return list({check.op: check for check in doubts}.values())
 
     def _doubt(self, value: Value, why: str, sources: list[Value]) -> None:
@@ -70,9 +65,9 @@ class OwnCode:
         self._doubts.append((value, sources, StepCheck.gap(line or self._script.op, line, why)))
 
 
-def _is_in_step(values: list[Value]) -> bool:
-    """Whether they come from the forward pass that a loss comes from."""
-    return any((v.is_live or v.is_spoilt is not None) and not v.is_weight for v in ancestors(values))
+def _is_in_step(values: list[Value], unreached: set[Value]) -> bool:
+    """Whether they come from the forward pass that a loss comes from, or from trained weights with no gradient."""
+    return any(v in unreached if v.is_weight else v.is_live or v.is_spoilt is not None for v in ancestors(values))
 
 
 def _results(unit: Unit) -> Iterable[Value]:

@@ -24,20 +24,24 @@ def mark(flow: Flow, passes: list[Pass], weights: set[Value]) -> list[set[Value]
     """Sets `is_needed` and `is_live`. Returns the live values of each pass."""
     lives, descendants = [], dict[frozenset[Value], set[Value]]()
     for each in passes:
-        needed, trained = ancestors([*each.losses, *each.reached, *each.others]), frozenset(each.trained(weights))
+        behind, trained = ancestors([*each.losses, *each.reached, *each.others]), frozenset(each.trained(weights))
         if trained not in descendants:
             descendants[trained] = flow.descendants(trained, past_stops=True)
-        lives.append(needed & descendants[trained])
-        for value in needed:
+        lives.append(behind & descendants[trained])
+        for value in behind:
             value.is_needed = True
         for value in lives[-1]:
             value.is_live = True
     return lives
 
 
-def starved(passes: list[Pass], weights: set[Value]) -> set[Value]:
-    """The trained weights that a loss depends on, and that got no gradient."""
+def unreached(passes: list[Pass], weights: set[Value]) -> set[Value]:
+    """The trained weights that got no gradient."""
     trained = {value for each in passes for held in [each.trained(weights), *each.optimisers] for value in held}
+    return trained.difference(*(each.reached for each in passes))
+
+
+def needed(passes: list[Pass]) -> set[Value]:
+    """What a loss depends on for certain, and not just through a derivative."""
     losses = (loss for each in passes for loss in each.losses)
-    needed = closure(losses, lambda value: () if value.is_derivative else value.parents)
-    return (trained & needed).difference(*(each.reached for each in passes))
+    return closure(losses, lambda value: () if value.is_derivative else value.parents)

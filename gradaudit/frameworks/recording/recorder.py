@@ -53,9 +53,9 @@ class Recorder(ABC):
         """Around an audit. Whatever would talk to other ranks raises `Communicates`."""
         return nullcontext()
 
-    def of_all_ranks(self, own: Any) -> list[Any]:
-        """Every rank must call it."""
-        return [own]
+    def of_all_ranks(self, own: Any, patience: float) -> dict[int, Any]:
+        """By rank, for those that call it too within so many seconds."""
+        return {0: own}
 
     def surrounded(self, unit: Unit, is_widened: bool) -> Callable[..., Any]:
         """A hand-written gradient's function, as the step called it."""

@@ -154,6 +154,7 @@ class Recording:
     starved: list[Value] = field(default_factory=list)  # trained weights that a loss depends on, with no gradient
     checks: list[StepCheck] = field(default_factory=list)
     step: int = 1
+    has_failed: bool = False  # and so ended early, which it may not have on other ranks
     extent: str = ""  # how far a script was followed
 
 

@@ -40,6 +40,8 @@ _WRAPPERS = ("stop_gradient", "error_handler", "op_dispatch_handler", "wrapper",
 
 
 class TensorFlowRecorder(EagerRecorder):
+    tensor_class = EagerTensor
+
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
         self._kept: list[tuple[Value, Any]] = []
@@ -90,8 +92,8 @@ class TensorFlowRecorder(EagerRecorder):
             return original(variable, *args, **kwargs)
 
         def escape(original: Any, tensor: Any) -> Any:
-            if not self.is_paused and self.is_float(tensor) and not self.current.trace:
-                self.on_escape(self.read([tensor]), call_sites.caller())
+            if not self.is_paused and self.is_float(tensor):
+                self.on_escape(self.read([tensor]), tensor)
             return original(tensor)
 
         interception.intercept(undo, self.on_call)
@@ -126,7 +128,8 @@ class TensorFlowRecorder(EagerRecorder):
             )
             if self.is_setting_up and not is_recorded and not any(self.flow.find(x)[0] for x in floats):
                 return
-            parents = self.read([*handles, *floats])
+            parents = self.read([*handles, *floats]) + (self.own_code.come_back(floats) if trace else [])
+            self.own_code.is_computing |= bool(trace and is_recorded and handles)  # a script may have no layers
             is_stop = (kind == "StopGradient" and _is_meant()) or bool(trace and not is_recorded)
             with setting(self, "is_paused", True):
                 values = self.on_op(

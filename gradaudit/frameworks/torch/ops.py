@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from gradaudit.frameworks.torch.recorder import TorchRecorder
 
 _ESCAPES = {"item", "tolist", "numpy", "__float__", "__array__", "__dlpack__"}
-_FROM_PYTHON = {"tensor", "as_tensor", "asarray", "new_tensor", "from_numpy"}
 _LIKE_ANOTHER = {"to", "type_as", "view_as", "expand_as", "reshape_as"}
 _HANDLING = {"detach", "data", "requires_grad_", "register_hook", "__set__", "__deepcopy__", "__reduce_ex__", *_ESCAPES}
 
@@ -38,7 +37,7 @@ class Ops:
             # Some take only the shape or the dtype of a tensor.
             takes = 0 if name.endswith("_like") or name.partition("_")[0] == "new" else None
             tensors = tensors[: 1 if name in _LIKE_ANOTHER else takes]
-            if name in ASKING or not (tensors or name in _FROM_PYTHON) or self._is_setting_up(name, tensors):
+            if name in ASKING or not (tensors or self._recorder.own_code.escapes) or self._is_setting_up(name, tensors):
                 return function(*args, **kwargs)
             return self._noted(function, name, tensors, args, kwargs)
 
@@ -61,12 +60,12 @@ class Ops:
             recorder.require_whole(tensor)
         parents, had_gradient = recorder.read(tensors), any(tensor.requires_grad for tensor in tensors)
         if trace:
-            parents += recorder.own_code.come_back([*args, *kwargs.values()], name in _FROM_PYTHON)
+            parents += recorder.own_code.come_back([args, kwargs])
         arguments = recorder.with_values((args, kwargs)) if trace and parents else None
         before = recorder.random_state() if arguments else None
         result = function(*args, **kwargs)
-        if name in _ESCAPES:
-            recorder.own_code.on_escape(result, parents) if trace else recorder.on_escape(parents, call_sites.caller())
+        if name in _ESCAPES and tensors:
+            recorder.on_escape(parents, args[0])
         made = _made(name, args, result, tensors)
         values = recorder.on_op(parents, made, lambda tensor: had_gradient and not tensor.requires_grad, _own_line)
         if trace and any(values):

@@ -34,6 +34,7 @@ __getattr__ = private_names(
     functorch_config="torch._functorch.config",
     # Keeping an audit from the other ranks.
     process_groups="torch.distributed.distributed_c10d:_world",
+    default_store="torch.distributed.distributed_c10d:_get_default_store",
     register_group="torch._C:_distributed_c10d._register_process_group",
     unregister_group="torch._C:_distributed_c10d._unregister_process_group",
     # Seeing the casts inside a tensor subclass.

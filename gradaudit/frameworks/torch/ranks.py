@@ -1,5 +1,7 @@
 """A step that runs on several ranks. Each audits its own parts, and none of those may wait for another rank."""
 
+import pickle
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
@@ -12,6 +14,7 @@ from gradaudit.frameworks.torch import private
 
 _COLLECTIVES = ("allreduce", "allgather", "all_gather", "alltoall", "all_to_all", "broadcast", "reduce", "gather")
 _SHARDED = ("DTensor", "FSDPModule", "FullyShardedDataParallel")
+_POLL = 0.05  # seconds
 _OTHERS = ("scatter", "send", "recv", "barrier", "monitored_barrier")
 
 
@@ -43,12 +46,23 @@ def alone() -> Iterator[None]:
         yield
 
 
-def gathered(own: Any) -> list[Any]:
-    if not is_distributed():
-        return [own]
-    found = [None] * dist.get_world_size()
-    dist.all_gather_object(found, own)
-    return found
+class Meeting:
+    """Through the ranks' store and not a collective, since some may still be in one of the script's."""
+
+    def __init__(self) -> None:
+        self._round, self._absent = 0, set[int]()
+
+    def gathered(self, own: Any, patience: float) -> dict[int, Any]:
+        if not is_distributed():
+            return {0: own}
+        self._round += 1
+        store, deadline = private.default_store(), time.monotonic() + patience
+        keys = {r: f"gradaudit/{self._round}/{r}" for r in range(dist.get_world_size()) if r not in self._absent}
+        store.set(keys[dist.get_rank()], pickle.dumps(own))
+        while not store.check([*keys.values()]) and time.monotonic() < deadline:
+            time.sleep(_POLL)
+        self._absent |= {rank for rank, key in keys.items() if not store.check([key])}
+        return {rank: pickle.loads(store.get(key)) for rank, key in keys.items() if rank not in self._absent}
 
 
 def is_distributed() -> bool:

@@ -18,7 +18,15 @@ from gradaudit.frameworks.recording.passes import Pass
 from gradaudit.frameworks.recording.recorder import Listener, step_callee
 from gradaudit.frameworks.recording.units import Recording, StepCheck, Stop, Unit, script_unit
 from gradaudit.frameworks.recording.values import Value
-from gradaudit.frameworks.torch import backward_hooks, interception, late_binding, module_paths, module_replay, ranks
+from gradaudit.frameworks.torch import (
+    backward_hooks,
+    interception,
+    late_binding,
+    module_paths,
+    module_replay,
+    ranks,
+    switches,
+)
 from gradaudit.frameworks.torch.features import Features
 from gradaudit.frameworks.torch.graph import other_leaves
 from gradaudit.frameworks.torch.module_replay import Surroundings
@@ -33,12 +41,15 @@ from gradaudit.support.reach import Found, Place
 
 
 class TorchRecorder(EagerRecorder):
+    tensor_class = torch.Tensor
+
     def __init__(self, backend: Backend) -> None:
         super().__init__(backend)
         self.modules = module_paths.Modules(self.changes)
         self.hooks, self.features, self.ops = backward_hooks.Hooks(self), Features(self), Ops(self)
         self.findings: list[StepCheck] = []  # of a step that was not recorded
         self._bound_names: list[Place] = []
+        self._meeting = ranks.Meeting()
         self._watched: set[Value] = set()
         self._script: tuple[Loop, TrainingLoop] | None = None
 
@@ -146,15 +157,16 @@ class TorchRecorder(EagerRecorder):
             self.changes.callback(setattr, tensor, "grad", tensor.grad)
             tensor.grad = None if tensor.grad is None else tensor.grad.clone()
         self.watch_weights(leaves)
-        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        with ExitStack() as undo:
+            switches.as_for_backward(undo)
             if leaves:
                 torch.autograd.grad(loss, leaves, torch.ones_like(loss), allow_unused=True)
 
     def alone(self) -> AbstractContextManager[Any]:
         return ranks.alone()
 
-    def of_all_ranks(self, own: Any) -> list[Any]:
-        return ranks.gathered(own)
+    def of_all_ranks(self, own: Any, patience: float) -> dict[int, Any]:
+        return self._meeting.gathered(own, patience)
 
     def opening(self, stops: frozenset[Stop]) -> AbstractContextManager[Any]:
         return module_replay.Opening({stop.line for stop in stops})
@@ -195,11 +207,12 @@ class TorchRecorder(EagerRecorder):
     def is_from_unseen_code(self, tensor: Any) -> bool:
         return tensor.grad_fn is not None and bool(self.current.random_before or self.current.trace)
 
-    def own_random_state(self) -> bytes:
-        return torch.get_rng_state().numpy().tobytes()
+    def own_random_state(self) -> tuple[bytes, ...]:
+        return tuple(generator.get_state().numpy().tobytes() for generator in _generators())
 
-    def set_own_random_state(self, state: bytes) -> None:
-        torch.set_rng_state(torch.from_numpy(np.frombuffer(state, np.uint8).copy()))
+    def set_own_random_state(self, state: tuple[bytes, ...]) -> None:
+        for generator, own in zip(_generators(), state, strict=False):  # CUDA may have started since
+            generator.set_state(torch.from_numpy(np.frombuffer(own, np.uint8).copy()))
 
     def dress(self, tensor: Any, value: Value) -> Any:
         """Code may ask whether a tensor has a gradient, or take that gradient itself."""
@@ -225,6 +238,10 @@ class TorchRecorder(EagerRecorder):
             undo.enter_context(keras.unchanged("torch"))
             undo.enter_context(module_replay.replaying(units, stand_ins, precision, listener, self.hooks.observers))
             yield
+
+
+def _generators() -> list[Any]:
+    return [torch.default_generator, *torch.cuda.default_generators]
 
 
 class _Mode(TorchFunctionMode):
