@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gradaudit.api import check, compute_gradient, locate
+    from gradaudit.api import check, check_step, compute_gradient, locate
     from gradaudit.model.arguments import Args
     from gradaudit.model.result import Result
     from gradaudit.ops.definition import Invalid, op
@@ -25,6 +25,7 @@ __all__ = [
     "assert_gradients",
     "check",
     "check_grads",
+    "check_step",
     "compute_gradient",
     "gradcheck",
     "gradgradcheck",
@@ -42,6 +43,7 @@ _HOMES = {
     "assert_gradients": "testing",
     "check": "api",
     "check_grads": "stand_ins.jax",
+    "check_step": "api",
     "compute_gradient": "api",
     "gradcheck": "stand_ins.torch",
     "gradgradcheck": "stand_ins.torch",

@@ -114,6 +114,22 @@ def compute_gradient(
     return direct.jacobians(f, x, delta, None, Options())
 
 
+def check_step(step: Callable[[], Any], model: Any, sharded: str | Sequence[str] = ()) -> Result:
+    """Judge whether the gradient that each rank holds after `step()` is the derivative of the ranks' mean loss.
+
+    step: clears the gradients, runs forward, backward and any reduction, and returns this rank's loss.
+    model: the PyTorch module. The result has each of its trainable weights under `gradients`.
+    sharded: the names or globs of the plain tensors of which each rank holds its own part.
+
+    Every rank calls it, and gets the same result. If the step raises on one rank, this raises on all.
+    """
+    from gradaudit.steps.checking.audit import audit  # late, like all that `check` does not need
+
+    if not callable(step):
+        raise UsageError(f"the first argument must be a function that returns the loss, not {type(step).__name__}")
+    return audit(frameworks.stepper(step, model), [sharded] if isinstance(sharded, str) else list(sharded))
+
+
 def locate(
     step: Callable[..., Any],
     *inputs: Any,

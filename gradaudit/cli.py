@@ -206,6 +206,36 @@ def locate(
 
 
 @app.command(
+    cls=Command,
+    epilog="""
+    gradaudit compare "python train.py --batch 8" "python train.py --batch 2 --accumulate 4"
+    gradaudit compare "python train.py --batch 8" "torchrun --nproc-per-node 2 train.py --batch 4"
+    gradaudit compare --record /shared/two-nodes "torchrun --nnodes 2 train.py"
+    """,
+)
+def compare(
+    runs: Annotated[list[str], Argument(metavar="A B", help="Each is a command in quotes, or a record's folder.")],
+    step: Annotated[int | None, Option(metavar="N", help="The optimiser step to compare. Default: 1.")] = None,
+    record: Annotated[Path | None, Option(metavar="FOLDER", help="Record one command, to compare it later.")] = None,
+    limit: Annotated[float | None, Option("--timeout", metavar="SECONDS", help="For one run. Default: 3600.")] = None,
+    config: Config = None,
+    strict: Strict = None,
+    out: Out = None,
+    format: Format = None,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="Unfold the whole tree.")] = False,
+    logs: Annotated[bool, Option("--logs", help="Show what the commands print.")] = False,
+) -> int:
+    """Compare the gradients of two training runs.
+
+    Both run unedited as far as the optimiser's step. Exits 1 if they differ, and 2 if they cannot be compared.
+    """
+    from gradaudit.commands import flags
+    from gradaudit.commands.compare import compare
+
+    return compare(runs, flags.over_known(config, locals()), step, limit, record, verbose, logs)
+
+
+@app.command(
     "list",
     cls=Command,
     epilog="""

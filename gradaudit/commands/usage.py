@@ -11,10 +11,10 @@ _LABELS = 26  # the width of their column
 
 # Options by their parameters' names. What a group does not name comes last.
 _GROUPS = {
-    "What to check": "tags dtypes modes executions device cases case case_id seed set large config only",
+    "What to check": "tags dtypes modes executions device cases case case_id step seed set large config only",
     "A function with no definition": "shapes inputs backend backward",
     "What passes": "tolerance rtol outputs baseline within method allow tf32 strict gate",
-    "How it runs": "budget jobs timeout in_process scheduler shard resume",
+    "How it runs": "budget record jobs limit timeout in_process scheduler shard resume",
     "Output": "out save format verbose logs",
 }
 _FEW = 8  # options, which need no groups

@@ -3,7 +3,7 @@
 import importlib
 import importlib.util
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from gradaudit.support.errors import UsageError
 
 if TYPE_CHECKING:
     from gradaudit.frameworks.interface.backend import Backend
+    from gradaudit.frameworks.interface.stepping import Stepper
     from gradaudit.frameworks.recording.loop import Loop
     from gradaudit.frameworks.recording.recorder import Recorder
 
@@ -41,6 +42,12 @@ def recorder(name: str) -> "Recorder":
         raise UsageError(f"{name} has no autodiff, so there is no step to record; use check with backward=")
     backend = load(name)
     return importlib.import_module(f"{__name__}.{name}.recorder").RECORDER(backend)
+
+
+def stepper(step: Callable[[], Any], model: Any) -> "Stepper":
+    if written_in([model]) != "torch":
+        raise UsageError(f"model must be a torch.nn.Module, not {type(model).__name__}; in JAX, give the step to check")
+    return importlib.import_module(f"{__name__}.torch.stepper").TorchStepper(step, model)
 
 
 def follow(package: str, loop: "Loop") -> None:

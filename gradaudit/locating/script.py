@@ -1,10 +1,8 @@
 """Running a training script, unchanged, as far as the step to audit."""
 
-import builtins
 import os
 import runpy
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -17,10 +15,10 @@ from typing import Any, NoReturn
 from gradaudit import frameworks
 from gradaudit.frameworks.recording import call_sites
 from gradaudit.frameworks.recording.loop import NON_FINITE, Finish, Loop
+from gradaudit.support import importing
 from gradaudit.support.errors import UsageError, describe, is_users
-from gradaudit.support.patching import patch, setting
+from gradaudit.support.patching import patch
 
-# Following a package imports it, so that waits until the script has, with whatever it put in the environment first.
 _NEEDS = {name: (name,) for name in ("torch", "jax", *frameworks.LIBRARIES)} | {"tensorflow": ("tensorflow", "keras")}
 _PACKAGE = Path(__file__).parents[1]
 
@@ -62,7 +60,7 @@ def run(script: Script, finish: Finish, refuse: Callable[[str], NoReturn]) -> No
         raise UsageError(f"{script.name}: no such module")
     with ExitStack() as undo:
         loop = Loop(script.name, script.step, undo, finish, refuse)
-        _follow_imports(loop)
+        importing.follow(undo, _NEEDS, partial(_follow, loop))
         _keep_from_leaving(loop)
         try:
             start = partial(runpy.run_module, alter_sys=True) if script.is_module else runpy.run_path
@@ -75,24 +73,7 @@ def run(script: Script, finish: Finish, refuse: Callable[[str], NoReturn]) -> No
         loop.ended()
 
 
-def _follow_imports(loop: Loop) -> None:
-    waiting = dict(_NEEDS)
-
-    original, thread = builtins.__import__, threading.get_ident()
-
-    def imported(*given: Any, **named: Any) -> Any:
-        """C code imports for each op, so this is kept short."""
-        module = original(*given, **named)
-        if not sys.modules.keys().isdisjoint(waiting) and threading.get_ident() == thread:
-            for name in [name for name in waiting if _is_loaded(name, _NEEDS[name])]:
-                if waiting.pop(name, None):
-                    _follow(name, loop)
-        return module
-
-    loop.undo.enter_context(setting(builtins, "__import__", imported))
-
-
-def _follow(name: str, loop: Loop) -> None:
+def _follow(loop: Loop, name: str) -> None:
     try:
         frameworks.follow(name, loop)
     except UsageError as error:
@@ -119,9 +100,3 @@ def _blamed(script: Script, error: Exception) -> ScriptError:
     is_ours = Path(passed[-1].filename).is_relative_to(_PACKAGE) and "original(" not in (passed[-1].line or "")
     who = f"gradaudit could not record {script.name}, and itself" if is_ours else script.name
     return ScriptError(f"{who} raised {describe(error)}", places)
-
-
-def _is_loaded(name: str, parts: Sequence[str]) -> bool:
-    if name not in sys.modules:
-        return False
-    return not any(getattr(getattr(sys.modules.get(part), "__spec__", None), "_initializing", False) for part in parts)

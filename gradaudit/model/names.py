@@ -24,7 +24,7 @@ SITUATIONS = (
 )
 PATTERNS = (
     *("factor", "sign", "zero", "missing", "nan", "conjugate", "transpose", "detached", "tail", "nonlinear"),
-    *("approximate", "sums", "precision", "stop-gradient", "nan-at-kink", "slope-at-kink"),
+    *("approximate", "sums", "precision", "stop-gradient", "ranks-differ", "nan-at-kink", "slope-at-kink"),
     *SITUATIONS,
 )
 WARNINGS = ("lost-digits", "nan-at-kink", "slope-at-kink", "constant", "memory", "rough-kernel", "quantised")

@@ -27,8 +27,7 @@ class _Node(NamedTuple):
 
 def show(console: Console, report: Report, commands: Mapping[str, str], verbose: bool) -> None:
     """`commands` has, for each culprit, how to check it alone."""
-    guides = _PLAIN_GUIDES if console.options.ascii_only else _GUIDES
-    console.print(Lines(_drawn(_tree(report.tree, "", verbose, is_trunk=True), "", "", guides)))
+    draw(console, report.tree, verbose)
     for number, culprit in enumerate(report.culprits, 1):
         console.print()
         console.print(
@@ -57,8 +56,7 @@ def show(console: Console, report: Report, commands: Mapping[str, str], verbose:
 
 def outline(report: Report, commands: Mapping[str, str]) -> list[str]:
     """What the terminal shows beside the results, as lines of plain text for the other reports."""
-    drawn = _drawn(_tree(report.tree, "", False, is_trunk=True), "", "", _GUIDES)
-    lines = [*(first.plain + label.plain for first, _, label in drawn), ""]
+    lines = [*plain_lines(report.tree), ""]
     for culprit in report.culprits:
         lines += [f"Check {culprit.op} alone:", f"  {commands[culprit.op]}"] if culprit.op in commands else []
         lines += (
@@ -66,6 +64,15 @@ def outline(report: Report, commands: Mapping[str, str]) -> list[str]:
         )
     lines += [note.plain for note in _notes(report, True)]
     return [prose.printable(line) for line in (*lines, *[report.extent] * bool(report.extent), closing_line(report))]
+
+
+def draw(console: Console, root: Branch, verbose: bool) -> None:
+    guides = _PLAIN_GUIDES if console.options.ascii_only else _GUIDES
+    console.print(Lines(_drawn(_tree(root, "", verbose, is_trunk=True), "", "", guides)))
+
+
+def plain_lines(root: Branch) -> list[str]:
+    return [first.plain + label.plain for first, _, label in _drawn(_tree(root, "", False, True), "", "", _GUIDES)]
 
 
 def _if_meant(culprit: Result) -> list[str]:

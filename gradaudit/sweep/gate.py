@@ -30,7 +30,7 @@ def decide(results: Sequence[Result], *, strict: bool = False, named: Iterable[s
 
 
 def of_step(results: Sequence[Result], strict: bool = False) -> Decision:
-    """For the units of a training step. A gradient passes through all of them, so each must have been judged."""
+    """For the units or the weights of a training step. Training needs them all, so each must have been judged."""
     if (found := _found(results, strict)).code:
         return found
     # A unit that is flat at its inputs, such as a dead ReLU, has been looked at.
@@ -57,7 +57,7 @@ def of_stored(run: Run) -> Decision:
     """The code that one run of the whole sweep would have had."""
     if not run.complete:
         return Decision(2, "the results are incomplete: a shard is missing, unfinished or of another sweep")
-    if "script" in run.settings:
+    if run.settings.keys() & {"script", "commands"}:
         return of_step(run.results, bool(run.settings.get("strict")))
     specs = {str(spec).lower() for spec in run.settings.get("ops") or ()}
     # An op from a file or a module was named outright. One from the catalogue may have come by a glob or a tag.

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from gradaudit.frameworks.jax.transfer import is_traced
 from gradaudit.frameworks.recording.loop import Loop
 from gradaudit.support.patching import patch, setting
 
@@ -28,8 +29,8 @@ class _States:
         return chain._replace(init=partial(self._init, chain.init), update=partial(self._update, chain.update))
 
     def _init(self, original: Any, params: Any) -> Any:
-        if not (self._is_inside or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params))):
-            self._states.append(_State(_shapes(params)))
+        if not (self._is_inside or is_traced(params)):
+            self._states.append(_State(shapes_of(params)))
             self._loop.meet(self._states[-1]).name = "optax"
         with setting(self, "_is_inside", True):
             return original(params)
@@ -43,7 +44,7 @@ class _States:
                 result = jax.tree.map(jnp.zeros_like, updates), state
             else:
                 result = original(updates, state, *args, **kwargs)
-        if fitting := [loop.meet(each) for each in self._states if each.shapes == _shapes(updates)]:
+        if fitting := [loop.meet(each) for each in self._states if each.shapes == shapes_of(updates)]:
             loop.turned(min(fitting, key=lambda optimiser: optimiser.turns))
         return result
 
@@ -53,5 +54,5 @@ class _State:
         self.shapes = shapes
 
 
-def _shapes(tree: Any) -> list[Any]:
+def shapes_of(tree: Any) -> list[Any]:
     return [jnp.shape(leaf) for leaf in jax.tree.leaves(tree)]

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from gradaudit.frameworks.jax import one_shard
+from gradaudit.frameworks.jax.transfer import is_traced
 from gradaudit.frameworks.recording import call_sites
 from gradaudit.frameworks.recording.loop import NON_FINITE, Loop
 from gradaudit.support.errors import is_hand_written
@@ -39,7 +40,7 @@ class TrainingLoop:
     def backward(self, real: Any, fun: Any, has_aux: bool, at: Sequence[int], /, *args: Any, **kwargs: Any) -> Any:
         loop = self._loop
         # Under vmap, or another transformation that disable_jit leaves, there are no values.
-        if self._is_inside or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves([args, kwargs])):
+        if self._is_inside or is_traced([args, kwargs]):
             return real(*args, **kwargs)
         with setting(self, "_is_inside", True):
             result = real(*args, **kwargs) if not loop.is_due else None

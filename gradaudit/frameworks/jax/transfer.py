@@ -24,6 +24,11 @@ def put(array: np.ndarray) -> Any:
     return jax.device_put(array)
 
 
+def is_traced(tree: Any) -> bool:
+    """Then it has no values to transfer."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
 @lru_cache(_REMEMBERED)
 def _description(shape: tuple[int, ...], dtype: np.dtype, device: Any) -> tuple[Any, Any]:
     return jax.core.ShapedArray(shape, dtype), jax.sharding.SingleDeviceSharding(device)

@@ -23,11 +23,15 @@ def follow(loop: Loop) -> None:
 
 
 def _made(loop: Loop, original: Any, optimiser: Any, /, *args: Any, **kwargs: Any) -> None:
-    """`compile` makes one of its own, which a model with its own training step never uses."""
     original(optimiser, *args, **kwargs)
-    maker = next(frame.f_code for frame in call_sites.frames() if frame.f_locals.get("self") is not optimiser)
     if not isinstance(optimiser, _Scaler):
-        loop.meet(optimiser, is_awaited=is_hand_written(maker.co_filename))
+        loop.meet(optimiser, is_awaited=is_awaited(optimiser))
+
+
+def is_awaited(optimiser: Any) -> bool:
+    """While it is being made. `compile` makes one of its own, which a model with its own training step never uses."""
+    maker = next(frame.f_code for frame in call_sites.frames() if frame.f_locals.get("self") is not optimiser)
+    return is_hand_written(maker.co_filename)
 
 
 def _apply(loop: Loop, original: Any, optimiser: Any, grads: Any, trainable_variables: Any = None) -> None:

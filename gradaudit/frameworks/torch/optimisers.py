@@ -16,7 +16,9 @@ _NAMED = 4  # weights
 
 
 def trainable(optimiser: Any) -> list[Any]:
-    return [weight for group in optimiser.param_groups for weight in group["params"] if weight.requires_grad]
+    """None stands for one that is gone."""
+    groups = () if optimiser is None else optimiser.param_groups
+    return [weight for group in groups for weight in group["params"] if weight.requires_grad]
 
 
 class Optimisers:

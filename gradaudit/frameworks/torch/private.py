@@ -22,6 +22,7 @@ __getattr__ = private_names(
     set_cudnn_tf32="torch._C:_set_cudnn_allow_tf32",
     set_cudnn_benchmark="torch._C:_set_cudnn_benchmark",
     # Watching a step.
+    graph_task_id="torch._C:_current_graph_task_id",
     SingleLevelFunction="torch.autograd.function:_SingleLevelFunction",
     OpOverload="torch._ops:OpOverload",
     OpOverloadPacket="torch._ops:OpOverloadPacket",

@@ -65,5 +65,9 @@ class Meeting:
         return {rank: pickle.loads(store.get(key)) for rank, key in keys.items() if rank not in self._absent}
 
 
+def place() -> tuple[int, int] | None:
+    return (dist.get_rank(), dist.get_world_size()) if is_distributed() else None
+
+
 def is_distributed() -> bool:
     return dist.is_available() and dist.is_initialized()

@@ -32,7 +32,7 @@ from gradaudit.frameworks.torch.graph import other_leaves
 from gradaudit.frameworks.torch.module_replay import Surroundings
 from gradaudit.frameworks.torch.ops import Ops
 from gradaudit.frameworks.torch.side_runs import SideRuns
-from gradaudit.frameworks.torch.tensors import are_finite, name_of
+from gradaudit.frameworks.torch.tensors import are_finite, generators, name_of
 from gradaudit.frameworks.torch.training import dense
 from gradaudit.frameworks.torch.training_loop import TrainingLoop
 from gradaudit.support.errors import UsageError
@@ -208,10 +208,10 @@ class TorchRecorder(EagerRecorder):
         return tensor.grad_fn is not None and bool(self.current.random_before or self.current.trace)
 
     def own_random_state(self) -> tuple[bytes, ...]:
-        return tuple(generator.get_state().numpy().tobytes() for generator in _generators())
+        return tuple(generator.get_state().numpy().tobytes() for generator in generators())
 
     def set_own_random_state(self, state: tuple[bytes, ...]) -> None:
-        for generator, own in zip(_generators(), state, strict=False):  # CUDA may have started since
+        for generator, own in zip(generators(), state, strict=False):  # CUDA may have started since
             generator.set_state(torch.from_numpy(np.frombuffer(own, np.uint8).copy()))
 
     def dress(self, tensor: Any, value: Value) -> Any:
@@ -238,10 +238,6 @@ class TorchRecorder(EagerRecorder):
             undo.enter_context(keras.unchanged("torch"))
             undo.enter_context(module_replay.replaying(units, stand_ins, precision, listener, self.hooks.observers))
             yield
-
-
-def _generators() -> list[Any]:
-    return [torch.default_generator, *torch.cuda.default_generators]
 
 
 class _Mode(TorchFunctionMode):

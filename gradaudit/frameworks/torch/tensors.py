@@ -50,3 +50,18 @@ def is_wrapper(item: Any) -> bool:
 def is_frozen_wrapper(item: Any) -> bool:
     """Such a one is no tensor to us, and passes through like any other object."""
     return is_wrapper(item) and not item.requires_grad
+
+
+def local(tensor: Any) -> Any:
+    """This rank's part of a DTensor."""
+    return tensor.to_local() if hasattr(tensor, "device_mesh") else tensor
+
+
+def whole(tensor: Any) -> Any:
+    """All ranks of a DTensor must call it together."""
+    return tensor.full_tensor() if hasattr(tensor, "device_mesh") else tensor
+
+
+def generators() -> list[Any]:
+    """The default ones, of the CPU and of each GPU."""
+    return [torch.default_generator, *torch.cuda.default_generators]

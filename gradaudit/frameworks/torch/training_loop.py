@@ -108,7 +108,7 @@ class TrainingLoop:
 
 
 def _weights_of(optimiser: Callable[[], Any]) -> list[Any]:
-    return trainable(optimiser()) if optimiser() is not None else []
+    return trainable(optimiser())
 
 
 def _tensors(given: Any) -> list[Any]:

@@ -1,0 +1,1 @@
+"""One step, on any number of ranks, against differences of its loss."""

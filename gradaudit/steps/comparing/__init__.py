@@ -1,0 +1,1 @@
+"""Two launches that should give their optimisers the same gradients."""
