@@ -30,7 +30,7 @@ class Tensor:
     origin: Any = None  # the caller's own tensor or variable, if there was one
     optional: bool = False  # the caller asked for other gradients and not for this one, so the op need not have it
     strides: tuple[int, ...] | None = None  # of the caller's own tensor, unless it was contiguous
-    as_sparse: Callable[[Any], Any] | None = None  # if these are the stored values of a sparse tensor: makes that
+    remake: Callable[[Any], Any] | None = None  # makes the sparse or sharded tensor that has these values
 
     @property
     def shape(self) -> tuple[int, ...]:

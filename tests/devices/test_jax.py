@@ -77,7 +77,7 @@ def test_check_runs_where_jax_would_and_reports_a_lost_device(cli):
         "pass cpu:1 pass cpu:1",
         "pass cpu:1 pass cpu",
         "x is on cpu:0 and y is on cpu:1",
-        "x is on cpu:0 and x is on cpu:1",
+        "pass cpu",
         "cpu:1 cpu:1",
     ]
     assert crash.startswith("crash cpu:1 the op left cpu:1 unusable: ") and "Disallowed" in crash
@@ -92,3 +92,33 @@ def test_a_case_that_loses_its_device_is_a_crash_and_costs_no_other(cli):
     assert "Disallowed" in guilty["reason"]
     assert (innocent["verdict"], innocent["device"]) == ("pass", "cpu:1")
     assert shrunk["verdict"] == "fail" and shrunk["diagnosis"]["smallest"]["n"] > 1
+
+
+COLLECTIVES = """
+import jax, numpy as np, gradaudit
+from jax.sharding import AxisType
+
+def summed(is_faulty):
+    # Each device uses the sum, so its backward pass adds up their gradients.
+    @jax.custom_vjp
+    def total(x):
+        return jax.lax.psum(x, "i")
+    total.defvjp(lambda x: (total(x), None), lambda _, dy: (jax.lax.psum(dy, "i") * (1 + is_faulty),))
+    return lambda x: x * total(jax.numpy.sin(x))
+
+x = np.random.default_rng(0).normal(size=(2, 3)).astype("float32")
+for kind in (AxisType.Auto, AxisType.Explicit):
+    mesh = jax.make_mesh((2,), ("i",), axis_types=(kind,))
+    rows = jax.device_put(x, jax.NamedSharding(mesh, jax.P("i")))
+    for is_faulty in (False, True):
+        mapped = jax.shard_map(summed(is_faulty), mesh=mesh, in_specs=jax.P("i"), out_specs=jax.P("i"), check_vma=False)
+        print(gradaudit.check(jax.jit(mapped), rows).verdict)
+for is_faulty in (False, True):
+    print(gradaudit.check(jax.pmap(summed(is_faulty), "i"), x, backend="jax").verdict)
+"""
+
+
+def test_sharded_arrays_and_collectives_are_judged():
+    env = environment(extras=True) | TWO_CPUS | {"JAX_PLATFORMS": "cpu"}
+    done = subprocess.run([sys.executable, "-c", COLLECTIVES], env=env, capture_output=True, text=True)
+    assert done.stdout.split() == ["pass", "fail"] * 3, done.stderr

@@ -1,17 +1,15 @@
 """`gradaudit locate` follows a PyTorch script through its whole step, and never exits 0 where it has not looked."""
 
-import os
 import re
 import shlex
-import socket
 import subprocess
-import sys
 
 import numpy as np
 import pytest
 
 from tests.helpers import environment, strict_json
 from tests.locating.loop_faults import LOOPS, assert_named, at, each_fault
+from tests.steps.ranks import LOOPBACK, torchrun
 
 pytest.importorskip("torch")
 
@@ -131,12 +129,19 @@ RANKS = """
 
 
 def on_two_ranks(cli, *args, flags=()):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        place = ["--master-addr", "127.0.0.1", "--master-port", str(free.getsockname()[1])]
-    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", *place, "-m", "gradaudit"]
-    command = [*launch, "locate", cli.write("ranks.py", RANKS), *flags, "--format", "json", "--", *args]
-    env = environment(extras=True) | {"GLOO_SOCKET_IFNAME": "lo" if os.uname().sysname == "Linux" else "lo0"}
+    command = [
+        *torchrun(),
+        "-m",
+        "gradaudit",
+        "locate",
+        cli.write("ranks.py", RANKS),
+        *flags,
+        "--format",
+        "json",
+        "--",
+        *args,
+    ]
+    env = environment(extras=True) | LOOPBACK
     return subprocess.run(command, cwd=cli.folder, env=env, capture_output=True, text=True, timeout=300)
 
 

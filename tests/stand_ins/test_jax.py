@@ -87,5 +87,5 @@ def test_a_sharded_array(cli):
     """
     command = [sys.executable, cli.write("sharded.py", script)]
     done = subprocess.run(command, env=environment(True), capture_output=True, text=True)
-    assert done.stdout == "sound\n" and "left to the stock checker" in done.stderr
+    assert done.stdout == "sound\n" and "left to the stock checker" not in done.stderr
     assert "Not equal to tolerance" in done.stderr

@@ -227,12 +227,12 @@ def _find_tensors(backend: Backend, args: Args, dtype: str | None) -> tuple[list
         if places:
             holes.append((key, leaves, places, None if leaves[0] is argument else rebuild))
 
-    sparse = {position: tensor.as_sparse for tensor, position in tensors.items() if tensor.as_sparse}
+    makers = {position: tensor.remake for tensor, position in tensors.items() if tensor.remake}
 
     def place(values: list[Any]) -> tuple[list[Any], dict[str, Any]]:
         positional, keywords = list(args.args), dict(args.kwargs)
-        if sparse:
-            values = [sparse[i](v) if i in sparse and backend.is_tensor(v) else v for i, v in enumerate(values)]
+        if makers:
+            values = [makers[i](v) if i in makers and backend.is_tensor(v) else v for i, v in enumerate(values)]
         for key, leaves, places, rebuild in holes:
             home: Any = positional if isinstance(key, int) else keywords
             if rebuild is None:  # the argument is a tensor itself

@@ -66,10 +66,11 @@ def arguments(
         optional = id(leaf) not in asked and (is_data or dtypes.is_float8(values.dtype.name))
         if id(leaf) in sparse:
             stored = Tensor.of(f"{name}.values", values, kind, optional=optional)
-            return replace(stored, as_sparse=sparse[id(leaf)][1])
+            return replace(stored, remake=sparse[id(leaf)][1])
         origin = leaf if backend.can.is_variable(leaf) else None
         strides = backend.training.strides(leaf) if backend.is_tensor(leaf) else None
-        return Tensor.of(name, values, kind, origin=origin, optional=optional, strides=strides)
+        tensor = Tensor.of(name, values, kind, origin=origin, optional=optional, strides=strides)
+        return replace(tensor, remake=backend.can.sharded(leaf))
 
     return Args(
         *(

@@ -62,6 +62,8 @@ class Capabilities:
     dense: Callable[[Any], Any] = lambda output: output
     # For a sparse tensor, its stored values and the function that makes one like it from others.
     sparse: Callable[[Any], tuple[Any, Callable[[Any], Any]] | None] = lambda item: None
+    # For an array that is spread over several devices, the function that spreads another like it.
+    sharded: Callable[[Any], Callable[[Any], Any] | None] = lambda item: None
     # A differentiable copy that a function may write into.
     copy: Callable[[Any], Any] = lambda tensor: tensor
     has_writes: bool = False  # and so `copy` is a real one

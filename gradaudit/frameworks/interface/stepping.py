@@ -69,7 +69,7 @@ class Stepper(ABC):
 
     @abstractmethod
     def run(self, moved: Mapping[str, Move], is_precise: bool) -> Reading:
-        """A precise step computes in float32 or better."""
+        """A precise step computes in float32 or better. Any other that moves weights shakes its upstream gradient."""
 
     @abstractmethod
     def keep(self) -> dict[str, Slope]:

@@ -1,8 +1,9 @@
 """JAX's arrays and autodiff."""
 
+import operator
 import threading
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -56,6 +57,11 @@ def _dense(item: Any) -> Any:
     return item if isinstance(item, jax.Array) else jnp.asarray(item)
 
 
+def _sharded(item: Any) -> Any:
+    is_spread = isinstance(item, jax.Array) and not isinstance(item, jax.core.Tracer) and len(item.devices()) > 1
+    return partial(jax.device_put, device=item.sharding) if is_spread else None
+
+
 @cache
 def _name(dtype: Any) -> str:
     return dtype.name  # numpy works it out in Python each time
@@ -68,6 +74,7 @@ class Jax(Backend):
     can = Capabilities(
         flatten=flatten,
         dense=_dense,
+        sharded=_sharded,
         state=state_of,
         run=_run,
         primal=_primal,
@@ -90,9 +97,10 @@ class Jax(Backend):
         return _name(tensor.dtype)
 
     def vjp(self, function: Native, primals: Sequence[Any]) -> Pull:
-        _, vjp = jax.vjp(function, *primals)
+        outputs, vjp = jax.vjp(function, *primals)
+        spreads = [_sharded(y) or (lambda dy: dy) for y in outputs]  # an explicit sharding is part of a type
         # JAX multiplies a cotangent by f', where the others use its conjugate.
-        return lambda cotangents: _conjugates(vjp(_conjugates(cotangents)))
+        return lambda cotangents: _conjugates(vjp(_conjugates(list(map(operator.call, spreads, cotangents)))))
 
     def jvp(self, function: Native, primals: Sequence[Any], tangents: Sequence[Any], nested: bool) -> list[Any]:
         return jax.jvp(function, tuple(primals), tuple(tangents))[1]

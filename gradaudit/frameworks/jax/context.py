@@ -37,12 +37,12 @@ class JaxContext(Context):
             return 0
 
     def device_of(self, tensor: Any) -> str:
-        return _name(next(iter(tensor.devices())))
+        return min(map(_name, tensor.devices()))
 
     def homes(self, tensor: Any) -> list[str]:
         if isinstance(tensor, jax.core.Tracer) or tensor.is_deleted():
             return []
-        return sorted(map(_name, tensor.devices()))
+        return [self.device_of(tensor)]  # a sharded array counts as on the first of its devices
 
     def follows(self, tensor: Any) -> bool:
         return not tensor.committed

@@ -12,7 +12,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from gradaudit.frameworks.recording import nesting
 from gradaudit.frameworks.recording.capture import Capture, Held
-from gradaudit.frameworks.torch import full_precision, private, ranks, weight_names
+from gradaudit.frameworks.torch import private, ranks, step_rounding, weight_names
 from gradaudit.frameworks.torch.optimisers import trainable
 from gradaudit.frameworks.torch.tensors import dtype_name, generators, local, whole
 from gradaudit.support.patching import patch
@@ -28,7 +28,9 @@ def follow(capture: Capture) -> None:
         (torch.nn.Module, "state_dict", capture.before_saving),
     ):
         patch(capture.undo, owner, name, replacement, in_every_thread=True)
-    full_precision.watch_autocast(capture.undo, capture.computes_in, switch_off=False)
+    step_rounding.watch_autocast(capture.undo, capture.computes_in, switch_off=False)
+    if capture.plan.shake:
+        step_rounding.shake_upstream(capture.undo, capture.plan.shake)
     register_optimizer_step_pre_hook(job.step)
 
 

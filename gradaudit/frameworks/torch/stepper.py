@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 
 from gradaudit.frameworks.interface.stepping import Along, Move, Part, Reading, Slope, Stepper
-from gradaudit.frameworks.torch import full_precision, lockstep, moves, ranks, switches, weight_names
+from gradaudit.frameworks.torch import lockstep, moves, ranks, step_rounding, switches, weight_names
 from gradaudit.frameworks.torch.context import CONTEXT
 from gradaudit.frameworks.torch.module_replay import autocast_now
 from gradaudit.frameworks.torch.tensors import dtype_name, local
@@ -73,7 +73,10 @@ class TorchStepper(Stepper):
         if self._is_over:  # another rank has raised, and this thread was left behind
             raise SystemExit
         shifts = self._place(moved)
-        loss = self._loss(is_precise)
+        with ExitStack() as undo:
+            if moved and not is_precise:
+                step_rounding.shake_upstream(undo, max(move.size for move in moved.values()))
+            loss = self._loss(is_precise)
         latest = {name: _dot(self._gradient(name), shift) for name, shift in shifts.items()}
         return Reading(loss, latest, {name: _dot(self._witness[name], shift) for name, shift in shifts.items()})
 
@@ -131,17 +134,17 @@ class TorchStepper(Stepper):
 
         if "torch._dynamo.eval_frame" in sys.modules:
             undo.enter_context(torch.compiler.set_stance("force_eager"))
-        full_precision.watch_autocast(undo, self._computes_in, switch_off=True)
+        step_rounding.watch_autocast(undo, self._computes_in, switch_off=True)
         is_plain = not any(hasattr(weight, "device_mesh") for weight in self._weights.values())
         if not self._witness or (self._has_casts and is_plain):
-            undo.enter_context(full_precision.Halves(cast, widens=bool(self._witness)))
+            undo.enter_context(step_rounding.Halves(cast, widens=bool(self._witness)))
 
     def _computes_in(self, dtype: str) -> None:
         self.precision = dtypes.coarsest([self.precision, dtype])
 
     @property
     def _is_narrow(self) -> bool:
-        return self.precision in full_precision.HALVES
+        return self.precision in step_rounding.HALVES
 
     def _gradient(self, name: str) -> Any:
         weight = self._weights[name]

@@ -79,10 +79,13 @@ def _against_the_witness(team: Team) -> dict[str, Outcome]:
     found = {}
     for name, weight in team.weights.items():
         cause, error = noise.cause(name, errors[name]), errors[name] / weight.size.norm if weight.size.norm else None
-        said = f"its gradient is too near the noise of {team.precision}; check the step in float32"
-        if cause == Cause.WRONG_GRADIENT:
+        # One that is lost in the noise of half precision has only the witness's verdict, on the same code.
+        if cause != Cause.TOO_FAINT:
             said = f"its gradient in {team.precision} is not the one in float32, which is right"
-        found[name] = Outcome(cause, said, "precision", error, noise.resolution(name))
+            resolution = noise.resolution(name)
+            found[name] = Outcome(
+                cause, said, "precision", error, resolution if resolution and resolution < 1 else None
+            )
     return found
 
 

@@ -71,10 +71,21 @@ class Prober:
         curvature = max(abs(sum(bends)), math.hypot(*bends))
         return Probe(up.loss - down.loss, sum(shares.values()), self._noise + rounding, curvature, shares, sizes)
 
+    def reach(self, name: str, along: Along) -> float:
+        """How much the longest usual move of a weight would change the loss."""
+        weight = self._team.weights[name]
+        totals = {rank: each.total for rank, each in weight.slopes.items()}
+        return self._longest(name) * (weight.total(totals) if along is Along.GRADIENT else weight.size.norm)
+
+    def _longest(self, name: str) -> float:
+        return _LONGEST * (max(part.scale for part in self._team.weights[name].parts.values()) or self._scale)
+
     def _size(self, name: str, along: Along, signal: float) -> float:
         """All weights get about the same share, but not so alike that two faults could cancel."""
-        weight, draws = self._team.weights[name], random.Random(stable_seed(f"{name} {along}"))
-        totals = {rank: each.total for rank, each in weight.slopes.items()}
-        slope = weight.total(totals) if along is Along.GRADIENT else weight.size.norm
-        longest = _LONGEST * (max(part.scale for part in weight.parts.values()) or self._scale)
-        return draws.choice((-1, 1)) * draws.uniform(0.5, 1) * min(longest, signal / slope if slope else math.inf)
+        draws, reach = random.Random(stable_seed(f"{name} {along}")), self.reach(name, along)
+        return (
+            draws.choice((-1, 1))
+            * draws.uniform(0.5, 1)
+            * self._longest(name)
+            * (signal / reach if reach > signal else 1)
+        )

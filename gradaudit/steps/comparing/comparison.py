@@ -27,10 +27,11 @@ class Comparison:
         self.precision = dtypes.coarsest([a.precision, b.precision])
         self._distances, self._mismatches = dict[str, Distance](), dict[str, Mismatch]()
         self._measured: dict[str, float] = {}
-        for weight in self._weights:
+        splits = matching.Splits()
+        for weight in sorted(self._weights, key=lambda weight: -len(weight.pieces[0].shape)):
             try:
                 with np.errstate(all="ignore"):
-                    layout = matching.layout(weight, self.records)
+                    layout = matching.layout(weight, self.records, splits)
                     self._distances[weight.name] = distances.between(weight, layout, self.records)
             except Mismatch as mismatch:
                 self._mismatches[weight.name] = mismatch.with_traceback(None)

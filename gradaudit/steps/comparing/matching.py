@@ -13,6 +13,8 @@ from gradaudit.model.step_record import Piece
 from gradaudit.steps.comparing.record import Record
 
 Index = tuple[Any, ...]
+# The rows that a rank has of a layer. A constant bias cannot show them, and is split as its matrix is.
+Splits = dict[tuple[Any, ...], np.ndarray]
 
 
 class OnRank(NamedTuple):
@@ -86,8 +88,8 @@ def _prefixes(name: str, other: str) -> Iterator[tuple[tuple[str, ...], tuple[st
         yield (ours := ours[:-1]), (theirs := theirs[:-1])
 
 
-def layout(weight: Weight, records: tuple[Record, Record]) -> Layout:
-    """Raises Mismatch unless the pieces of each side make up the same weight."""
+def layout(weight: Weight, records: tuple[Record, Record], splits: Splits) -> Layout:
+    """Raises Mismatch unless the pieces of each side make up the same weight. Matrices must come before biases."""
     if not all(weight.sides):
         raise Mismatch(f"only {'A' if weight.sides[0] else 'B'} trains a weight of this name")
     dtype = dtypes.numpy_dtype(dtypes.coarsest([piece.dtype for piece in weight.pieces]))
@@ -96,7 +98,7 @@ def layout(weight: Weight, records: tuple[Record, Record]) -> Layout:
         return records[side].start(piece).astype(dtype, copy=False)
 
     whole = _whole(weight, start)
-    places = _places(weight, 0, whole, start), _places(weight, 1, whole, start)
+    places = _places(weight, 0, whole, start, splits), _places(weight, 1, whole, start, splits)
     return Layout(whole.shape, places)
 
 
@@ -118,7 +120,9 @@ def _whole(weight: Weight, start: Callable[[int, Piece], np.ndarray]) -> np.ndar
         raise Mismatch(_shapes(weight)) from None
 
 
-def _places(weight: Weight, side: int, whole: np.ndarray, start: Callable[[int, Piece], np.ndarray]) -> list[Index]:
+def _places(
+    weight: Weight, side: int, whole: np.ndarray, start: Callable[[int, Piece], np.ndarray], splits: Splits
+) -> list[Index]:
     places, offset, covered = list[Index](), 0, set[int]()
     axes = {axis for _, piece in weight.sides[side] for axis in _other_axes(piece.shape, whole.shape)}
     if len(axes) > 1 or any(len(piece.shape) != whole.ndim for _, piece in weight.sides[side]):
@@ -126,7 +130,9 @@ def _places(weight: Weight, side: int, whole: np.ndarray, start: Callable[[int, 
     for rank, piece in weight.sides[side]:
         values, index = start(side, piece), tuple[Any, ...]((...,))
         for axis in axes:
-            along = _along(np.moveaxis(values, axis, 0), np.moveaxis(whole, axis, 0), offset)
+            key = side, rank, weight.name.rpartition(".")[0], values.shape[axis], whole.shape[axis]
+            likely = splits.get(key, (offset + np.arange(values.shape[axis])) % whole.shape[axis])
+            splits[key] = along = _along(np.moveaxis(values, axis, 0), np.moveaxis(whole, axis, 0), likely)
             index, offset = (*[slice(None)] * axis, along), (offset + len(along)) % whole.shape[axis]
             covered.update(along.tolist())
         if not np.array_equal(whole[index], values, equal_nan=True):
@@ -138,11 +144,10 @@ def _places(weight: Weight, side: int, whole: np.ndarray, start: Callable[[int, 
     return places
 
 
-def _along(shard: np.ndarray, whole: np.ndarray, offset: int) -> np.ndarray:
-    """Where a shard's rows are. In the order of the ranks, or else wherever their values are, as in a fused QKV."""
-    in_order = (offset + np.arange(len(shard))) % len(whole)
-    if np.array_equal(whole[in_order], shard, equal_nan=True):
-        return in_order
+def _along(shard: np.ndarray, whole: np.ndarray, likely: np.ndarray) -> np.ndarray:
+    """Where a shard's rows are. If not in the likely place, then wherever their values are, as in a fused QKV."""
+    if np.array_equal(whole[likely], shard, equal_nan=True):
+        return likely
     rows = {hashlib.sha256(row.tobytes()).digest(): number for number, row in enumerate(whole)}
     return np.array([rows.get(hashlib.sha256(row.tobytes()).digest(), 0) for row in shard])
 

@@ -114,12 +114,12 @@ def _drawn(draw: Draw, name: str, argument: Any) -> Any:
 
 def _tensor(draw: Draw, name: str, tensor: Any) -> Any:
     backend = frameworks.load("torch")
-    stored, as_sparse = backend.can.sparse(tensor) or (tensor, None)
+    stored, remake = backend.can.sparse(tensor) or (tensor, None)
     values = backend.array(stored)
     # A real tensor of the precision under test follows it, and one of another precision keeps that.
     kind = "real" if values.dtype.name == dtypes.real(draw.dtype) else values.dtype.name
     made = draw.given(name, values, wrt=tensor.requires_grad, dtype=kind if tensor.is_floating_point() else None)
-    return replace(made, as_sparse=as_sparse, strides=None if as_sparse else backend.training.strides(tensor))
+    return replace(made, remake=remake, strides=None if remake else backend.training.strides(tensor))
 
 
 def index() -> str:
