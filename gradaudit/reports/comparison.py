@@ -18,7 +18,7 @@ def show(console: Console, results: Sequence[Result], heading: Sequence[str], ve
     for line in heading:
         console.print(text(line, "dim"))
     if any(result.oracle for result in results):
-        tree.draw(console, _branches(results), verbose)
+        tree.draw(console, _branches(results) if verbose else _folded(_branches(results)), verbose)
         console.print()
     if first := _first(results):
         console.print(text(_parting(first, results), "bold red"))
@@ -33,7 +33,7 @@ def outline(results: Sequence[Result], heading: Sequence[str]) -> list[str]:
     parting = [_parting(first, results)] if (first := _first(results)) else []
     lines = [
         *heading,
-        *tree.plain_lines(_branches(results)),
+        *tree.plain_lines(_folded(_branches(results))),
         "",
         *parting,
         *_notes(results, True),
@@ -79,3 +79,11 @@ def _branches(results: Sequence[Result]) -> Branch:
                 found[".".join(parts[: size - 1])].children.append(found.setdefault(path, Branch(path, "")))
         found[result.op].result = result
     return root
+
+
+def _folded(branch: Branch) -> Branch:
+    """A part in which every weight fails is one line."""
+    results = [each.result for each in branch.walk() if each.result]
+    if len(results) > 1 and all(prose.status(result) == "fail" for result in results):
+        return Branch(branch.op, f"all {len(results):,}", results[0])
+    return Branch(branch.op, branch.kind, branch.result, children=list(map(_folded, branch.children)))

@@ -13,7 +13,7 @@ from gradaudit.support.arrays import LONG
 _SLACK = 4  # times what the shake changes
 # A shake of one rounding would seldom cross a ReLU's kink, and another order of the same sums sometimes does.
 _ROUNDINGS = 64
-_FEW = 30  # so many times more may two draws of noise differ by luck in a weight of one element
+_FEW = 30  # elements
 COARSEST = 0.5  # of a resolution that would still fail a zero or a doubled gradient
 NEGLIGIBLE = 0.01  # of the usual size of an entry in the model's gradient
 
@@ -50,6 +50,7 @@ class Noise:
         self._finest = min(amplitude(precision), amplitude("float32"))
         shares = [each / sizes[name].norm for name, each in self._measured.items() if sizes[name].norm]
         self._share = max(usual(shares), amplitude(precision) if measured else self._finest)
+        self._is_half = bool(measured) and amplitude(precision) > self._finest
         self._entry = usual([size.entry for size in sizes.values()])
 
     def tolerance(self, name: str) -> float:
@@ -67,5 +68,7 @@ class Noise:
             is_idle = Size(size.norm + tolerance, size.elements).entry <= COARSEST * self._entry
             is_idle &= size.entry <= NEGLIGIBLE * self._entry
             return Cause.VERIFIED if tolerance < COARSEST * size.norm or (is_idle and self._entry) else Cause.TOO_FAINT
-        is_luck = self._share > _ROUNDINGS * self._finest and error <= tolerance * (1 + _FEW / size.elements**2)
-        return Cause.TOO_FAINT if is_luck else Cause.WRONG_GRADIENT
+        # In half precision, a few numbers may by luck be moved little by a shake, or not at all.
+        is_unmoved = self._measured.get(name) == 0 and size.elements <= _FEW
+        is_luck = is_unmoved or error <= tolerance * (1 + _FEW / size.elements**2)
+        return Cause.TOO_FAINT if is_luck and self._is_half else Cause.WRONG_GRADIENT

@@ -194,3 +194,20 @@ def test_a_summed_loss_whose_micro_batches_are_averaged(cli, needs, script, a, b
     done = cli("compare", f"{start} {a}", f"{start} {b}", "--format", "json", code=1, extras=needs == "optax")
     results = strict_json(done.stdout)["results"]
     assert len(results) >= 2 and all("is 0.5 times that in A" in result["reason"] for result in results)
+
+
+def test_the_example_fails_as_its_page_says_and_passes_once_mended(cli):
+    page, source = ((ROOT / name).read_text(encoding="utf-8") for name in ("docs/compare.md", "examples/two_ranks.py"))
+    cli.write("examples/two_ranks.py", source)
+    cli("compare", "--record", "one", shlex.join([sys.executable, "examples/two_ranks.py"]), code=0, extras=True)
+
+    def on_two_ranks(code):
+        command = shlex.join([*torchrun(), "examples/two_ranks.py"])
+        return flat(cli("compare", "one", command, code=code, extras=True, env=LOOPBACK))
+
+    screen = on_two_ranks(1)
+    shown = page.partition('two_ranks.py"\n')[2].partition("```")[0]
+    assert all(" ".join(part.split()) in screen for part in shown.split("..."))
+    old, new = (re.search(rf"^\{sign}(    .*)", page, re.MULTILINE)[1] for sign in "-+")
+    cli.write("examples/two_ranks.py", source.replace(old, new))
+    assert "5 pass" in on_two_ranks(0)
