@@ -208,8 +208,8 @@ def locate(
 @app.command(
     cls=Command,
     epilog="""
-    gradaudit compare "python train.py --batch 8" "python train.py --batch 2 --accumulate 4"
-    gradaudit compare "python train.py --batch 8" "torchrun --nproc-per-node 2 train.py --batch 4"
+    gradaudit compare "python train.py" "python train.py --accumulate 4"
+    gradaudit compare "python train.py" "torchrun --nproc-per-node 2 train.py"
     gradaudit compare --record /shared/two-nodes "torchrun --nnodes 2 train.py"
     """,
 )

@@ -47,7 +47,7 @@ class RankRecord:
     precision: str = "float64"  # the coarsest that it was seen to compute in
     passes: int = 0  # backward passes in the step
     pieces: list[Piece] = field(default_factory=list)
-    frozen: dict[str, float] = field(default_factory=dict)  # the norm of each other weight, by its name and shape
+    frozen: dict[str, float] = field(default_factory=dict)  # the norm of each other weight, by name, shape and dtype
     inputs: dict[str, Rows] = field(default_factory=dict)
     draws: list[str] = field(default_factory=list)  # a digest for each forward pass that drew random numbers
     idle: list[str] = field(default_factory=list)  # the optimisers that did not get as far as the step

@@ -52,9 +52,10 @@ def build(*words):
     if "ddp" in words and not is_faulty:
         run = nn.parallel.DistributedDataParallel(model)
     if "fsdp" in words:
-        from torch.distributed.fsdp import fully_shard
+        from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 
-        fully_shard(model, mesh=dist.init_device_mesh("cpu", (2,)))
+        policy = MixedPrecisionPolicy(torch.bfloat16 if "half" in words else None)
+        fully_shard(model, mesh=dist.init_device_mesh("cpu", (2,)), mp_policy=policy)
     if "dtensor" in words:
         from torch.distributed.tensor import parallel
 

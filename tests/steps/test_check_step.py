@@ -11,6 +11,8 @@ from tests.helpers import environment
 from tests.steps.ranks import environments
 
 torch = pytest.importorskip("torch")
+from tests.data import job  # noqa: E402
+
 nn = torch.nn
 
 
@@ -99,6 +101,16 @@ def test_gradients_that_cancel_between_samples_raise_no_alarm_in_mixed_precision
         assert check_step(step, model).verdict != "fail"
 
 
+@pytest.mark.parametrize("factor", [1, 2])
+def test_a_kernel_that_rounds_out_of_sight_raises_no_alarm_and_hides_no_fault(factor):
+    kernel = job.collective(lambda x: x.bfloat16().float(), lambda dy: factor * dy)
+    for seed in range(6):
+        torch.manual_seed(seed)
+        model, x = nn.Linear(5, 3), torch.randn(2, 5)
+        result = check_step(stepping(model, lambda: (kernel(model(x)) - 1).square().mean()), model)  # noqa: B023
+        assert result.verdict != ("fail" if factor == 1 else "pass"), result
+
+
 @pytest.mark.parametrize("factor", [1, 1.05])
 def test_kinks_raise_no_alarm_and_hide_no_fault(factor):
     torch.manual_seed(0)
@@ -182,12 +194,12 @@ def on_two_ranks(*cases):
 
 def test_every_rank_gets_the_same_verdicts():
     sound = ["ddp", "ddp accumulate autocast", "fsdp", "dtensor", "tensor", "tensor autocast"]
-    (first, said), (second, _) = on_two_ranks(*sound, "tensor faulty", "fsdp accumulate faulty")
+    (first, said), (second, _) = on_two_ranks(*sound, "tensor faulty", "fsdp accumulate faulty", "fsdp half")
     assert first == second
-    *passes, unreduced, summed = map(json.loads, first.splitlines())
+    *passes, unreduced, summed, half = map(json.loads, first.splitlines())
     assert passes == [["pass", [], ""]] * len(sound), said
     assert unreduced[:2] == ["fail", ["0.bias", "0.weight"]] and "all-reduce" in unreduced[2]
-    assert len(summed[1]) == 7
+    assert len(summed[1]) == 7 and half[0] == "inconclusive"
 
 
 def test_a_rank_that_raises_ends_the_check_on_both():

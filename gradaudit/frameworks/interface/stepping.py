@@ -56,6 +56,11 @@ class Stepper(ABC):
     rank: int
     precision: str  # the coarsest that the step was seen to compute in
 
+    @property
+    @abstractmethod
+    def can_be_precise(self) -> bool:
+        """After the first step."""
+
     @abstractmethod
     def together(self, work: Callable[[], T]) -> T:
         """Leaves the model as it was. If `work` raises on one rank, this does on all."""

@@ -38,7 +38,7 @@ class _Job:
     def __init__(self, capture: Capture) -> None:
         self._capture, self._optimisers = capture, weakref.WeakKeyDictionary[Any, None]()
         self._arrivals: dict[int, int] = {}
-        self._shaken = weakref.WeakSet[Any]()  # the modules that the job itself has called
+        self._shaken = set[tuple[int, int]]()
         self._watching, self._is_watching = ExitStack(), False
 
     def made(self, original: Any, optimiser: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -75,9 +75,7 @@ class _Job:
 
     def _outermost(self, run: Any, module: Any, arguments: dict[Any, Any]) -> Any:
         # Again, since a checkpoint may have been loaded after the optimiser was made. And frozen weights count too.
-        if module not in self._shaken:
-            self._shaken.add(module)
-            self._shake(module.parameters(), 1)
+        self._shake(module.parameters(), 1)
         named = {f"argument {key}": item for key, item in arguments.items()}
         tensors = nesting.leaves(named, torch.is_tensor)
         for name, tensor in tensors.items():
@@ -90,9 +88,12 @@ class _Job:
 
     def _shake(self, weights: Iterable[Any], turn: int) -> None:
         for position, weight in enumerate(weights if self._capture.plan.shake else ()):
-            if not torch.nn.parameter.is_lazy(weight) and type(own := local(weight.detach())) is torch.Tensor:
+            if torch.nn.parameter.is_lazy(weight) or (id(weight), turn) in self._shaken:
+                continue
+            self._shaken.add((id(weight), turn))
+            if type(own := local(weight.detach())) is torch.Tensor and own.is_floating_point():
                 factors = torch.from_numpy(self._capture.factors(own.shape, 2 * position + turn))
-                own.copy_(own * factors.to(own.device) if own.is_floating_point() else own)
+                own.data.copy_(own * factors.to(own.device))  # which a graph that holds it does not notice
 
     def step(self, optimiser: Any, args: Any, kwargs: Any) -> Any:
         """With a closure, the gradient is there only once that has run."""
@@ -118,7 +119,7 @@ class _Job:
         named, record = weight_names.of_models(list(every.values())), self._capture.record
         for each in (each for key, each in named.items() if key not in every and each.weight.is_floating_point()):
             if type(own := each.weight.detach()) is torch.Tensor:
-                record.frozen[f"{each.name} {list(own.shape)}"] = float(own.float().norm())
+                record.frozen[f"{each.name} {list(own.shape)} {dtype_name(own.dtype)}"] = float(own.float().norm())
         scale = getattr(optimiser, "grad_scale", None)  # which a fused one takes out itself
         for weight in trainable(optimiser):
             record.device = "cpu" if weight.is_cpu else "gpu"

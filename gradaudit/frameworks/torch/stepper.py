@@ -41,6 +41,11 @@ class TorchStepper(Stepper):
         )
         self.device = next((CONTEXT.device_of(start) for start in self._starts.values() if not start.is_cpu), "cpu")
 
+    @property
+    def can_be_precise(self) -> bool:
+        """FSDP's own buffers would not survive the widening of casts."""
+        return not (self._has_casts and any(hasattr(weight, "device_mesh") for weight in self._weights.values()))
+
     def together(self, work: Callable[[], T]) -> T:
         with ExitStack() as undo:
             CONTEXT.spare_seeds(undo)
@@ -126,7 +131,7 @@ class TorchStepper(Stepper):
             ) from None
 
     def _take_out_halves(self, undo: ExitStack) -> None:
-        """The first precise step only looks for casts. FSDP's own buffers would not survive their widening."""
+        """The first precise step only looks for casts."""
 
         def cast(dtype: str) -> None:
             self._computes_in(dtype)
@@ -135,8 +140,7 @@ class TorchStepper(Stepper):
         if "torch._dynamo.eval_frame" in sys.modules:
             undo.enter_context(torch.compiler.set_stance("force_eager"))
         step_rounding.watch_autocast(undo, self._computes_in, switch_off=True)
-        is_plain = not any(hasattr(weight, "device_mesh") for weight in self._weights.values())
-        if not self._witness or (self._has_casts and is_plain):
+        if not self._witness or self._has_casts:
             undo.enter_context(step_rounding.Halves(cast, widens=bool(self._witness)))
 
     def _computes_in(self, dtype: str) -> None:
@@ -167,7 +171,7 @@ def _part(weight: Any, start: Any, source: str | None) -> Part:
         digest = hashlib.sha256(start.contiguous().view(-1).view(torch.uint8).numpy(force=True).data).hexdigest()
     scale, is_constant = (
         float(start.double().square().mean().sqrt().nan_to_num()),
-        bool((start == start.flatten()[:1]).all()),
+        bool((start.flatten() == start.flatten()[:1]).all()),
     )
     return Part(
         tuple(weight.shape), start.numel(), dtype_name(start.dtype), scale, digest, is_constant, bool(mesh), source

@@ -23,7 +23,7 @@ from gradaudit.steps.noise import Noise, amplitude, usual
 _NAMED = 3
 _REPEATS = 1e-3  # of the loss and of the usual gradient; sums in a random order change far less
 _NOT_REPEATABLE = "the step gives {} the second time; it must clear the gradients, and use the same batch each time"
-_ERRATIC = "the loss jumps as it moves, as at a hard choice among experts"
+_ERRATIC = "the loss jumps as it moves, as at a hard choice among experts, or in a kernel that rounds"
 _TOO_FAINT = "its gradient is too small beside the noise of the loss"
 
 
@@ -48,6 +48,9 @@ def _audited(stepper: Stepper, sharded: Sequence[str]) -> Result:
     team = Team(stepper, sharded)
     if not math.isfinite(team.loss):
         return _result(team, dict.fromkeys(team.weights, Outcome(Cause.NOT_FINITE, f"the loss is {team.loss}")))
+    if not all(stepper.gathered(stepper.can_be_precise)):
+        said = f"its casts to {team.precision} cannot be taken out under FSDP or DTensor; use float32 or autocast"
+        return _result(team, dict.fromkeys(team.weights, Outcome(Cause.LOST_DIGITS, said)))
     return _result(team, _outcomes(team))
 
 

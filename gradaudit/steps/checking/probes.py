@@ -77,6 +77,10 @@ class Prober:
         totals = {rank: each.total for rank, each in weight.slopes.items()}
         return self._longest(name) * (weight.total(totals) if along is Along.GRADIENT else weight.size.norm)
 
+    def room(self, name: str, along: Along) -> float:
+        """The length of that move."""
+        return self.reach(name, along) / self._signal if self._signal else 1
+
     def _longest(self, name: str) -> float:
         return _LONGEST * (max(part.scale for part in self._team.weights[name].parts.values()) or self._scale)
 

@@ -94,9 +94,11 @@ class Search:
         while not probe.fits and (len(names) == 1 or not has_missed) and length > _SHORTEST:
             longer, length, has_missed = probe, length * _SHORTER, True
             probe = self._prober.probe(names, along, length)
-            if len(names) == 1 and not probe.fits and _keeps_its_share(longer, probe):
-                self.findings[names[0]].fault = along, longer
-                return
+            if len(names) == 1 and not probe.fits and _keeps_its_share(longer, probe, _SHORTER):
+                if self._outlasts_rounding(names[0], along, longer, length / _SHORTER):
+                    self.findings[names[0]].fault = along, longer
+                    return
+                break
         if probe.fits:
             self._note(probe, along, length)
         elif len(names) == 1:
@@ -104,6 +106,15 @@ class Search:
         else:
             for half in (names[: len(names) // 2], names[len(names) // 2 :]):
                 self._judge(half, along, max(length, 1), has_missed=True)
+
+    def _outlasts_rounding(self, name: str, along: Along, probe: Probe, length: float) -> bool:
+        """Short moves can all fall on one stair of a kernel that rounds to half precision."""
+        if self._team.weights[name].first.dtype in ("float16", "bfloat16"):
+            return True  # its entries move by whole stairs
+        longest = min(self._prober.room(name, along), _LONGEST)
+        return longest <= 2 * length or _keeps_its_share(
+            self._prober.probe([name], along, longest), probe, length / longest
+        )
 
     def _note(self, probe: Probe, along: Along, length: float) -> None:
         """The best move is as long as makes the error of the rule equal to the noise."""
@@ -117,7 +128,10 @@ class Search:
                 found.unseen = min(found.unseen, probe.tolerance / (2 * abs(probe.sizes[name]) * math.sqrt(elements)))
 
 
-def _keeps_its_share(longer: Probe, shorter: Probe) -> bool:
+def _keeps_its_share(longer: Probe, shorter: Probe, asked: float) -> bool:
     """Of the move as it was made, which in half precision is not quite the one that was asked for."""
-    ratio = shorter.foretold / longer.foretold if abs(longer.foretold) > longer.tolerance else _SHORTER
-    return abs(shorter.miss - ratio * longer.miss) <= _ALIKE * abs(shorter.miss) + shorter.tolerance
+    ratio = shorter.foretold / longer.foretold if abs(longer.foretold) > longer.tolerance else asked
+    return (
+        abs(shorter.miss - ratio * longer.miss)
+        <= _ALIKE * abs(shorter.miss) + shorter.tolerance + abs(ratio) * longer.tolerance
+    )

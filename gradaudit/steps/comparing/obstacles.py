@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
-from gradaudit.model import dtypes
 from gradaudit.model.prose import listed
 from gradaudit.model.step_record import Rows
 from gradaudit.steps.comparing.record import Record
 
 _NAMED = 3
 _EXACT, _ALIKE = 1e-9, 0.02  # for fingerprints of integers, and of floats, which may have been rounded or computed
+_SAME_NORM = 1e-4  # another device adds up in another order
 _CHUNK = 256  # rows
 
 
@@ -23,12 +23,8 @@ def other_start(names: list[str]) -> str:
 
 def other_frozen(a: Record, b: Record) -> list[str]:
     """Of those that one rank of each holds whole."""
-    ours, theirs, eps = (
-        a.ranks[0].frozen,
-        b.ranks[0].frozen,
-        dtypes.limits(dtypes.coarsest([a.precision, b.precision])).eps,
-    )
-    differing = (key for key in ours if not math.isclose(ours[key], theirs.get(key, ours[key]), rel_tol=100 * eps))
+    ours, theirs = a.ranks[0].frozen, b.ranks[0].frozen
+    differing = (key for key in ours if not math.isclose(ours[key], theirs.get(key, ours[key]), rel_tol=_SAME_NORM))
     return [key.partition(" [")[0] for key in differing]
 
 
