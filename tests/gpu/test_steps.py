@@ -11,7 +11,7 @@ from tests.helpers import ROOT
 pytestmark = pytest.mark.gpu
 
 
-@pytest.mark.parametrize("words", [[], ["autocast"], ["dropout"], ["autocast", "dropout"]])
+@pytest.mark.parametrize("words", [[], ["autocast"], ["dropout"]])
 def test_check_step(torch, words):
     from tests.data import job
 

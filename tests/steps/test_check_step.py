@@ -139,6 +139,8 @@ def test_what_cannot_be_judged_is_no_pass():
         return loss
 
     assert "other gradients" in check_step(uncleared, model).reason
+    with torch.autocast("cpu"):
+        assert "other gradients" in check_step(uncleared, model).reason
     assert "another loss" in check_step(stepping(model, lambda: model(next(batches)).square().mean()), model).reason
     for loss in (lambda: model(x).sum() * 0, lambda: model(x).sum() + 1e12, lambda: model(x).sum() / 0):
         assert check_step(stepping(model, loss), model).verdict == "inconclusive"
@@ -151,6 +153,7 @@ def test_bad_arguments():
         ((lambda: loss().backward(), model), "must return this rank's loss"),
         ((stepping(model, loss), model, "0.0.wieght"), "did you mean '0.0.weight'"),
         ((stepping(model, loss), nn.ReLU()), "no weight"),
+        ((stepping(model, loss), nn.Linear(2, 2, dtype=torch.cfloat)), "complex"),
     ]:
         with pytest.raises(ValueError, match=words):
             check_step(*arguments)

@@ -23,7 +23,6 @@ class Move(NamedTuple):
 class Part(NamedTuple):
     """What this rank holds of a weight."""
 
-    shape: tuple[int, ...]  # of the whole weight, where the framework knows it
     elements: int
     dtype: str
     scale: float  # the usual size of an entry
@@ -55,6 +54,7 @@ class Stepper(ABC):
     device: str
     rank: int
     precision: str  # the coarsest that the step was seen to compute in
+    is_random = False
 
     @property
     @abstractmethod

@@ -14,7 +14,7 @@ from gradaudit.frameworks.recording import nesting
 from gradaudit.frameworks.recording.capture import Capture, Held
 from gradaudit.frameworks.torch import private, ranks, step_rounding, weight_names
 from gradaudit.frameworks.torch.optimisers import trainable
-from gradaudit.frameworks.torch.tensors import dtype_name, generators, local, whole
+from gradaudit.frameworks.torch.tensors import dtype_name, local, random_state, whole
 from gradaudit.support.patching import patch
 
 
@@ -81,8 +81,8 @@ class _Job:
         for name, tensor in tensors.items():
             if type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.requires_grad:
                 self._capture.is_given(name, _array(tensor))
-        before, returned = _random_state(), run()
-        if (after := _random_state()) != before:
+        before, returned = random_state(), run()
+        if (after := random_state()) != before:
             self._capture.draws(before, after, [tensor.size() for tensor in tensors.values() if not tensor.is_nested])
         return returned
 
@@ -135,10 +135,6 @@ def _gradient(weight: Any, scale: Any) -> np.ndarray | None:
 def _array(tensor: Any) -> np.ndarray:
     tensor = whole(tensor.detach()).to_dense()
     return (tensor.float() if tensor.is_floating_point() and tensor.element_size() < 4 else tensor).numpy(force=True)
-
-
-def _random_state() -> list[bytes]:
-    return [generator.get_state().numpy().tobytes() for generator in generators()]
 
 
 def _is_in_backward() -> bool:

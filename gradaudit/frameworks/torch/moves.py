@@ -13,7 +13,7 @@ _FEWEST = 8  # entries that move in a weight whose dtype is too coarse for all t
 def shift(start: Any, move: Move, gradient: Any) -> Any:
     """One that the weight's dtype holds exactly, forwards and backwards."""
     generator = torch.Generator(start.device).manual_seed(move.seed)
-    signs = _signs(start, generator) if gradient is None else gradient.sign()
+    signs = gradient.sign() if move.along is Along.GRADIENT else _signs(start, generator)
     sizes, wanted = start.abs(), abs(move.size) * (start.abs() if move.along is Along.ITSELF else 1)
     steps = (sizes + wanted) - sizes
     if start.element_size() < 4 and move.along is not Along.ITSELF:

@@ -32,7 +32,7 @@ from gradaudit.frameworks.torch.graph import other_leaves
 from gradaudit.frameworks.torch.module_replay import Surroundings
 from gradaudit.frameworks.torch.ops import Ops
 from gradaudit.frameworks.torch.side_runs import SideRuns
-from gradaudit.frameworks.torch.tensors import are_finite, generators, name_of
+from gradaudit.frameworks.torch.tensors import are_finite, generators, name_of, random_state
 from gradaudit.frameworks.torch.training import dense
 from gradaudit.frameworks.torch.training_loop import TrainingLoop
 from gradaudit.support.errors import UsageError
@@ -208,7 +208,7 @@ class TorchRecorder(EagerRecorder):
         return tensor.grad_fn is not None and bool(self.current.random_before or self.current.trace)
 
     def own_random_state(self) -> tuple[bytes, ...]:
-        return tuple(generator.get_state().numpy().tobytes() for generator in generators())
+        return random_state()
 
     def set_own_random_state(self, state: tuple[bytes, ...]) -> None:
         for generator, own in zip(generators(), state, strict=False):  # CUDA may have started since

@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 
 import torch
 
-from gradaudit.frameworks.interface.stepping import Along, Move, Part, Reading, Slope, Stepper
+from gradaudit.frameworks.interface.stepping import Move, Part, Reading, Slope, Stepper
 from gradaudit.frameworks.torch import lockstep, moves, ranks, step_rounding, switches, weight_names
 from gradaudit.frameworks.torch.context import CONTEXT
 from gradaudit.frameworks.torch.module_replay import autocast_now
-from gradaudit.frameworks.torch.tensors import dtype_name, local
+from gradaudit.frameworks.torch.tensors import dtype_name, local, random_state
 from gradaudit.model import dtypes
 from gradaudit.support.errors import UsageError
 
@@ -26,7 +26,9 @@ class TorchStepper(Stepper):
         if not isinstance(model, torch.nn.Module):
             raise UsageError(f"model must be a torch.nn.Module, not {type(model).__name__}")
         self._step, self._model, self._autocast = step, model, autocast_now()
-        self._weights = {name: w for name, w in model.named_parameters() if w.requires_grad and w.is_floating_point()}
+        self._weights = {name: w for name, w in model.named_parameters() if w.requires_grad}
+        if not all(weight.is_floating_point() for weight in self._weights.values()):
+            raise UsageError("check_step takes no complex weights; freeze them, and audit their layer with check")
         if any(map(torch.nn.parameter.is_lazy, self._weights.values())):
             raise UsageError("the model has lazy weights; run the step once before the check")
         self._starts = {name: local(weight.detach()).clone() for name, weight in self._weights.items()}
@@ -35,10 +37,8 @@ class TorchStepper(Stepper):
         self._buffers = [(module, dict(module._buffers)) for module in model.modules()]
         self._buffer_values = [(buffer, buffer.clone()) for buffer in model.buffers()]
         self._is_over, self._has_casts = False, False
-        self.rank, self.precision = (
-            (ranks.place() or (0,))[0],
-            dtypes.coarsest([dtype_name(w.dtype) for w in self._starts.values()]),
-        )
+        self.rank, _ = ranks.place() or (0, 1)
+        self.precision = dtypes.coarsest([dtype_name(start.dtype) for start in self._starts.values()])
         self.device = next((CONTEXT.device_of(start) for start in self._starts.values() if not start.is_cpu), "cpu")
 
     @property
@@ -102,9 +102,7 @@ class TorchStepper(Stepper):
                 buffer.copy_(value)
             for name, start in self._starts.items():
                 if move := moved.get(name):
-                    shifts[name] = moves.shift(
-                        start, move, self._witness[name] if move.along is Along.GRADIENT else None
-                    )
+                    shifts[name] = moves.shift(start, move, self._witness[name])
                 local(self._weights[name].detach()).copy_(start + shifts[name] if move else start)
         return shifts
 
@@ -118,7 +116,8 @@ class TorchStepper(Stepper):
             for kind, dtype in self._autocast:
                 undo.enter_context(torch.autocast(kind, dtype))
             try:
-                loss = self._step()
+                before, loss = random_state(), self._step()
+                self.is_random |= random_state() != before
             except Exception as error:
                 if is_precise and self._is_narrow:
                     error.add_note("check_step had made the step compute in float32, for its differences")
@@ -155,27 +154,19 @@ class TorchStepper(Stepper):
         if weight.grad is None:
             return torch.zeros_like(self._starts[name])
         is_spread = hasattr(weight, "device_mesh")  # and its gradient may be a sum that is still to be taken
-        return (
-            local(weight.grad.redistribute(placements=weight.placements) if is_spread else weight.grad)
-            .to_dense()
-            .detach()
-        )
+        gradient = weight.grad.redistribute(placements=weight.placements) if is_spread else weight.grad
+        return local(gradient).to_dense().detach()
 
 
 def _part(weight: Any, start: Any, source: str | None) -> Part:
     if mesh := getattr(weight, "device_mesh", None):
-        digest = str(
-            [at for at, how in zip(mesh.get_coordinate(), weight.placements, strict=True) if not how.is_replicate()]
-        )
+        places = zip(mesh.get_coordinate(), weight.placements, strict=True)
+        digest = str([at for at, how in places if not how.is_replicate()])
     else:
         digest = hashlib.sha256(start.contiguous().view(-1).view(torch.uint8).numpy(force=True).data).hexdigest()
-    scale, is_constant = (
-        float(start.double().square().mean().sqrt().nan_to_num()),
-        bool((start.flatten() == start.flatten()[:1]).all()),
-    )
-    return Part(
-        tuple(weight.shape), start.numel(), dtype_name(start.dtype), scale, digest, is_constant, bool(mesh), source
-    )
+    scale = float(start.double().square().mean().sqrt().nan_to_num())
+    is_constant = bool((start.flatten() == start.flatten()[:1]).all())
+    return Part(start.numel(), dtype_name(start.dtype), scale, digest, is_constant, bool(mesh), source)
 
 
 def _dot(gradient: Any, shift: Any) -> float:

@@ -65,3 +65,7 @@ def whole(tensor: Any) -> Any:
 def generators() -> list[Any]:
     """The default ones, of the CPU and of each GPU."""
     return [torch.default_generator, *torch.cuda.default_generators]
+
+
+def random_state() -> tuple[bytes, ...]:
+    return tuple(generator.get_state().numpy().tobytes() for generator in generators())

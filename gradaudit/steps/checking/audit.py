@@ -24,6 +24,7 @@ _NAMED = 3
 _REPEATS = 1e-3  # of the loss and of the usual gradient; sums in a random order change far less
 _NOT_REPEATABLE = "the step gives {} the second time; it must clear the gradients, and use the same batch each time"
 _ERRATIC = "the loss jumps as it moves, as at a hard choice among experts, or in a kernel that rounds"
+_OTHER_DRAWS = "the step may draw other random numbers in float32; set dropout to 0"
 _TOO_FAINT = "its gradient is too small beside the noise of the loss"
 
 
@@ -60,7 +61,7 @@ def _outcomes(team: Team) -> dict[str, Outcome]:
     sizes = {name: weight.size for name, weight in team.weights.items()}
     loss, again = team.run({}, is_precise=True).loss, team.distances()
     moved = usual([again[name] / size.norm for name, size in sizes.items() if size.norm])
-    if not math.isclose(loss, team.loss, rel_tol=_REPEATS) or moved > (1 / 2 if is_mixed else _REPEATS):
+    if not math.isclose(loss, team.loss, rel_tol=_REPEATS) or moved > max(_REPEATS, amplitude(team.precision)):
         said = _NOT_REPEATABLE.format("other gradients" if loss == team.loss else "another loss")
         return dict.fromkeys(team.weights, Outcome(Cause.NOT_REPEATABLE, said))
     noise = Noise(sizes, "float32", again)
@@ -72,18 +73,24 @@ def _outcomes(team: Team) -> dict[str, Outcome]:
 
 def _against_the_witness(team: Team) -> dict[str, Outcome]:
     """It leaves the witness kept. The noise is what shaking the weights by one rounding does to the real gradient."""
-    team.run({}, is_precise=False)
+    real = team.run({}, is_precise=False).loss
     team.keep()
     team.run(dict.fromkeys(team.weights, Move(Along.ITSELF, amplitude(team.precision), 0)), is_precise=False)
     measured = team.distances()
     team.loss, errors = team.run({}, is_precise=True).loss, team.distances()
     team.keep()
     noise = Noise({name: weight.size for name, weight in team.weights.items()}, team.precision, measured)
+    # A GPU draws other masks in each dtype, and any device other noise.
+    may_draw_otherwise = team.is_random and (
+        team.is_on_gpu or not math.isclose(real, team.loss, rel_tol=amplitude(team.precision))
+    )
     found = {}
     for name, weight in team.weights.items():
         cause, error = noise.cause(name, errors[name]), errors[name] / weight.size.norm if weight.size.norm else None
+        if cause == Cause.WRONG_GRADIENT and may_draw_otherwise:
+            found[name] = Outcome(Cause.OTHER_FUNCTION, _OTHER_DRAWS)
         # One that is lost in the noise of half precision has only the witness's verdict, on the same code.
-        if cause != Cause.TOO_FAINT:
+        elif cause != Cause.TOO_FAINT:
             said = f"its gradient in {team.precision} is not the one in float32, which is right"
             resolution = noise.resolution(name)
             found[name] = Outcome(

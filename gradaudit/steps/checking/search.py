@@ -112,9 +112,9 @@ class Search:
         if self._team.weights[name].first.dtype in ("float16", "bfloat16"):
             return True  # its entries move by whole stairs
         longest = min(self._prober.room(name, along), _LONGEST)
-        return longest <= 2 * length or _keeps_its_share(
-            self._prober.probe([name], along, longest), probe, length / longest
-        )
+        if longest <= 2 * length:
+            return True
+        return _keeps_its_share(self._prober.probe([name], along, longest), probe, length / longest)
 
     def _note(self, probe: Probe, along: Along, length: float) -> None:
         """The best move is as long as makes the error of the rule equal to the noise."""
@@ -131,7 +131,5 @@ class Search:
 def _keeps_its_share(longer: Probe, shorter: Probe, asked: float) -> bool:
     """Of the move as it was made, which in half precision is not quite the one that was asked for."""
     ratio = shorter.foretold / longer.foretold if abs(longer.foretold) > longer.tolerance else asked
-    return (
-        abs(shorter.miss - ratio * longer.miss)
-        <= _ALIKE * abs(shorter.miss) + shorter.tolerance + abs(ratio) * longer.tolerance
-    )
+    allowed = _ALIKE * abs(shorter.miss) + shorter.tolerance + abs(ratio) * longer.tolerance
+    return abs(shorter.miss - ratio * longer.miss) <= allowed

@@ -51,6 +51,9 @@ class Team:
         self._stepper, self.steps, self.weights = stepper, 0, dict[str, Weight]()
         self.loss = self.run({}, is_precise=True).loss
         found = stepper.gathered((stepper.parts(), stepper.keep(), stepper.precision))
+        self.is_random, self.is_on_gpu = map(
+            any, zip(*stepper.gathered((stepper.is_random, stepper.device != "cpu")), strict=True)
+        )
         self.ranks, self.precision = len(found), dtypes.coarsest([precision for *_, precision in found])
         names = list(dict.fromkeys(name for parts, *_ in found for name, part in parts.items() if part.elements))
         if not names:

@@ -44,9 +44,12 @@ def other_data(a: Record, b: Record) -> str | None:
 
 
 def other_draws(a: Record, b: Record) -> str | None:
-    if len({tuple(rank.draws) for rank in a.ranks + b.ranks}) == 1:
-        return None
-    if [rank.draws for rank in a.ranks] == [rank.draws for rank in b.ranks]:
+    """A GPU draws other masks in each dtype."""
+    ours, theirs = (
+        {(*rank.draws, rank.precision * (bool(rank.draws) and rank.device != "cpu")) for rank in side.ranks}
+        for side in (a, b)
+    )
+    if ours == theirs:
         return None
     return "the models draw other random numbers, as dropout does in a batch that is split; set its rate to 0 in both"
 
