@@ -1,6 +1,7 @@
 """`check_step`, in one process and on two ranks."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -189,7 +190,8 @@ def on_two_ranks(*cases):
     command = [sys.executable, "-c", RANKS, *cases]
     ranks = [subprocess.Popen(command, env=environment(True) | env, **options) for env in environments()]
     try:
-        return [rank.communicate(timeout=200) for rank in ranks]
+        streams = [rank.communicate(timeout=200) for rank in ranks]
+        return [(re.sub(r"\[Gloo].*\n", "", out), err) for out, err in streams]  # which PyTorch 2.9 prints
     finally:
         for rank in ranks:
             rank.kill()
