@@ -15,6 +15,7 @@ from gradaudit.judge.differences import Differences, magnitudes
 from gradaudit.judge.function import Function, Product
 from gradaudit.judge.tolerance import SHAKE, largest
 from gradaudit.model import dtypes
+from gradaudit.support.arrays import typed
 from gradaudit.support.errors import describe, survivable
 
 # Makes the function under audit, or a derivative of it, in an execution and a precision.
@@ -138,7 +139,7 @@ class Oracles:
             else:
                 try:
                     product = replays.products(program, reverse)
-                    product(program.x, np.ones(program.outputs.size if reverse else program.x.size))
+                    product(program.x, np.ones(program.outputs.size if reverse else program.x.size, like=program.x))
                     value = or_nan(self._cheapest(program).value, subject.y.size)
                     return Function.of(value, self._guarded(product, program, reverse), program.limits.eps)
                 except survivable() as error:
@@ -208,7 +209,7 @@ class Oracles:
         differences = Differences(partial(map, function), subject.x, eps, self._magnitudes, tiny)
         # An output that overflows in the dtype under test has no derivative there.
         alive = np.isfinite(subject.y)
-        differences.y = np.asarray(y if alive.all() else np.where(alive, y, np.nan), float)
+        differences.y = typed(y if alive.all() else np.where(alive, y, np.nan), float)
         return Oracle(name, differences, 0 if program is subject else self._gap(value, y), program)
 
     def _gap(self, value: Callable[..., np.ndarray], y: np.ndarray) -> float:

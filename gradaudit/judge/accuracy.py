@@ -63,12 +63,13 @@ def lost_digits(problem: Problem, report: InputReport) -> float | None:
     ruling = report.rulings[0]
     evidence = ruling.evidence
     compared = (ruling.known | (ruling.status == Status.SENSITIVE)) & np.isfinite(evidence.theoretical)
-    top = max(largest(want[known]) for want, known in pieces(ruling.numerical, compared))
+    top = max(largest(np.where(known, want, 0)) for want, known in pieces(ruling.numerical, compared))
     large = piecewise(lambda want, known: known & (abs(want) >= top / 2), ruling.numerical, compared)
-    bar = max(largest(bar[chosen]) for bar, chosen in pieces(evidence.bar, large))
+    bar = max(largest(np.where(chosen, bar, 0)) for bar, chosen in pieces(evidence.bar, large))
     if not top > max(underflow(problem) / NO_DIGIT, _CLEAR_BARS * bar):
         return None
-    error = _ratio_of(lambda got, want, at: ((got - want)[at], want[at]), evidence.theoretical, ruling.numerical, large)
+    arrays = evidence.theoretical, ruling.numerical, large
+    error = _ratio_of(lambda got, want, at: (np.where(at, got - want, 0), np.where(at, want, 0)), *arrays)
     return error if error and error > NO_DIGIT + problem.rtol else None
 
 

@@ -52,7 +52,7 @@ def rule_values(kernel: Kernel, truth: Truth, where: slice, is_float: bool, boun
     got, want = kernel.y[where], truth.y[where]
     # A right kernel may round a value so near the dtype's largest to infinity.
     overflows = np.isfinite(want) & (abs(want) > kernel.limits.huge / 2)
-    status = leave_out(filled(want.size, Status.RIGHT), overflows, Status.OVERFLOW)
+    status = leave_out(filled(want, Status.RIGHT), overflows, Status.OVERFLOW)
     status = leave_out(status, ~np.isfinite(want) & (errors(got, want) == 0), Status.NOT_FINITE)
     scale = float(largest(want[~overflows]))
     return _ruling(_problem(kernel, truth, where, bound), got, want, status, scale if is_float else min(scale, 1))
@@ -71,7 +71,7 @@ def disagreement(got: Array, truth: Truth, is_random: bool) -> float:
     scale = _RANDOM * size if is_random else _SLOPPY * max(size, 1)
     if all((finite_errors(*piece) <= ROUNDINGS * truth.eps * scale).all() for piece in pieces(got, truth.y)):
         return 0.0
-    status = leave_out(filled(got.size, Status.RIGHT), ~np.isfinite(got), Status.OVERFLOW)
+    status = leave_out(filled(got, Status.RIGHT), ~np.isfinite(got), Status.OVERFLOW)
     # It cannot be called at other points, so its own errors cannot be measured there.
     kernel = Kernel(lambda _: np.full(got.size, np.nan), got, np.asarray, Limits(truth.eps, 0, np.inf))
     if not _ruling(_problem(kernel, truth, slice(None), None), got, truth.y, status, scale).failure:

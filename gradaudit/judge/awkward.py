@@ -9,7 +9,7 @@ import numpy as np
 from gradaudit.judge.ladder import RATIO, Array
 from gradaudit.judge.problem import Problem, moved, once
 from gradaudit.judge.streams import Random, signed
-from gradaudit.support.arrays import piecewise
+from gradaudit.support.arrays import piecewise, typed
 
 _STEP_DIGITS, _LONGEST_STEP = 0.45, 2**-6  # the shortest of three steps, as a power of eps; and the most that it is
 _ABOVE_ROUNDING, _NOISE_DIGITS = 16, 0.75  # ulps of an output; and what cancellation may leave, as a power of eps
@@ -44,7 +44,7 @@ class _Group(NamedTuple):
 def awkward(problem: Problem) -> Awkward:
     """By tests of groups, which are halved while they are not smooth."""
     rng, free = problem.streams.named("awkward"), np.isfinite(problem.x)
-    found = Awkward(~free, np.zeros(free.size, bool))
+    found = Awkward(~free, np.zeros_like(free))
     if not bend(problem, free, rng):
         return found
     guessed = _guessed(problem, free, rng) if problem.reverse else ~free & free
@@ -83,12 +83,12 @@ def bend(problem: Problem, moving: Array, rng: Random, outputs: Array | bool = T
         points = (
             piecewise(lambda x, a, b, i, j: x + length * (i * a + j * b), oracle.x, first, second, *w) for w in ways
         )
-        summed, slope = np.zeros(oracle.y[at].size), 0.0
+        summed, slope = np.zeros_like(oracle.y[at]), 0.0
         for values in oracle.values(points):
             change = values[at] - oracle.y[at]
             summed += change
             slope = np.fmax(slope, abs(change) / length, dtype=np.float32)
-        return summed, np.asarray(slope)
+        return summed, typed(slope)
 
     fine, slope = excess(step, slice(None))
     size = oracle.sizes(oracle.y) + min(oracle.size, 1)

@@ -1,7 +1,7 @@
 """Numerical directional derivatives, each with an error bar."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle
@@ -11,7 +11,7 @@ import numpy as np
 
 from gradaudit.judge import ladder
 from gradaudit.judge.ladder import RATIO, WINDOW, Array, Estimate
-from gradaudit.support.arrays import LONG, compact, pieces, piecewise, spans, total
+from gradaudit.support.arrays import LONG, compact, pieces, piecewise, spans, total, typed
 
 FLOAT32_EPS = 2**-23
 HALF_EPS = 1e-4  # between the eps of float32 and that of float16
@@ -42,10 +42,10 @@ class Direction(NamedTuple):
 
 def magnitudes(x: Array) -> Array:
     """For each entry of one input, the power of two that a step is measured against."""
-    sample = _finite_size(x[:: max(1, x.size // _TYPICAL_SAMPLE)])
+    sample = _finite_size(np.asarray(x[:: max(1, x.size // _TYPICAL_SAMPLE)]))
     sample = np.sort(sample[sample > 0])
     typical = sample[sample.size // 2] if sample.size else 1.0
-    return compact(piecewise(lambda piece: np.ldexp(0.5, np.frexp(np.maximum(_finite_size(piece), typical / 2))[1]), x))
+    return compact(piecewise(lambda piece: _powers_below(np.maximum(_finite_size(piece), typical / 2)), x))
 
 
 @dataclass
@@ -126,7 +126,7 @@ class Differences:
     def _point(self, direction: Direction, step: float) -> Array:
         moved = self.x.copy()
         part, values = moved[direction.where], direction.values
-        for span in spans(values.size):
+        for span in spans(values, part):
             part[span] += np.multiply(values[span], step, dtype=float)
         return moved
 
@@ -223,15 +223,15 @@ class Differences:
     def _summed_up(self, direction: Direction, steps: Array, reach: float) -> Estimate:
         """The quick estimate in half the memory: each change is added in as it comes."""
         shares = np.vstack(ladder.combine(np.eye(WINDOW, 2 * WINDOW), np.eye(WINDOW, 2 * WINDOW, WINDOW), steps)).T
-        sums = value, bar, gap = [np.zeros(self.y.size) for _ in range(3)]
+        sums = value, bar, gap = [np.zeros(self.y.size, like=self.y) for _ in range(3)]
         for move, factors in zip(np.append(steps, -steps), shares, strict=True):
             values = self.beside(direction, move)
-            for span in spans(values.size):
+            for span in spans(values):
                 change = values[span] - self.y[span]
                 for each, factor in zip(sums, factors, strict=True):
                     each[span] += factor * change
             del values
-        for span in spans(value.size):
+        for span in spans(value):
             size = self.sizes(self.y[span])
             bar[span] = ladder.bar_of(value[span], bar[span], gap[span], steps[-1], size, reach, self.eps)
         return Estimate(value, bar)
@@ -248,22 +248,22 @@ class Differences:
         moves = [side * step for side in (1, -1) for step in steps[:, 0].tolist()]
         if weights is not None:
             sums = np.array([[self._weighted(values, weights)] for values in self.along(direction, moves)])
-            size = max(np.fmax.reduce(self.sizes(y) * abs(w), initial=0) for y, w in self._used(weights, self.y))
+            size = max(np.fmax(self.sizes(y) * abs(w), 0).max(initial=0) for y, w in pieces(self.y, weights))
             return Estimate(*estimate(sums[: len(steps)], sums[len(steps) :], np.array([size]), slice(None)))
         count = self.y.size if outputs is None else outputs.size
-        found = Estimate(np.empty(count), np.empty(count))
+        found = Estimate(np.empty(count, like=self.y), np.empty(count, like=self.y))
         # Where all the changes would not fit, the calls are made again for each batch of outputs.
         kind = np.dtype(np.float32 if self.is_narrow and count >= LONG else float)
         batch = max(_LEAST_BYTES, _BYTES_EACH * max(self.x.size, self.y.size)) // (len(moves) * kind.itemsize) + 1
         for start in range(0, count, batch):
             chosen = slice(start, start + batch) if outputs is None else outputs[start : start + batch]
             y = self.y[chosen]
-            changes = np.empty((len(moves), y.size), kind)
+            changes = np.empty((len(moves), y.size), kind, like=y)
             for change, values in zip(changes, self.along(direction, moves), strict=True):
                 np.subtract(values[chosen], y, out=change)
                 del values
-            for span in spans(y.size):
-                plus, minus = np.asarray(changes[:, span], float).reshape(2, len(steps), -1)
+            for span in spans(changes):
+                plus, minus = typed(changes[:, span], float).reshape(2, len(steps), -1)
                 part = slice(start + span.start, start + span.start + plus.shape[1])
                 found.value[part], found.bar[part] = estimate(plus, minus, self.sizes(y[span]), part)
             del changes, change
@@ -273,11 +273,8 @@ class Differences:
         """The change in a weighted sum of the outputs."""
         if math.isfinite(change := total(lambda new, old, w: (new - old) @ w, values, self.y, weights)):
             return change
-        return sum((new - old) @ w for new, old, w in self._used(weights, values, self.y))
-
-    def _used(self, weights: Array, *arrays: Array) -> Iterator[tuple[Array, ...]]:
-        """Pieces without the outputs that have no weight, since those may be NaN."""
-        return (tuple(array[piece[-1] != 0] for array in piece) for piece in pieces(*arrays, weights))
+        # An output that has no weight may be NaN.
+        return total(lambda new, old, w: np.where(w != 0, new - old, 0) @ w, values, self.y, weights)
 
     def _column_changes(self, indices: Array, steps: Array, sides: tuple[int, ...] = (1, -1)) -> Array:
         """The outputs' changes, by side, rung and column."""
@@ -300,14 +297,19 @@ class Differences:
         unit, reach, finest = np.inf, 0.0, np.inf
         for values, x, scale in pieces(direction.values, self.x[direction.where], self.magnitudes[direction.where]):
             if (moving := values != 0).any():
-                length, size, scale = abs(values[moving]), _finite_size(x[moving]), scale[moving]
-                unit, reach = min(unit, (scale / length).min()), max(reach, (size / length).max())
+                length, size = abs(values), _finite_size(x)
+                unit, reach = min(unit, (scale / length).min()), max(reach, np.where(moving, size / length, 0).max())
                 finest = min(finest, (np.minimum(np.where(size > 0, size, scale), 1) / length).min())
         return _power_of_two(unit), float(reach), float(finest)
 
 
 def _grown(unit: Array, x: Array) -> Array:
-    return np.ldexp(0.5, np.frexp(np.maximum(_finite_size(x) / 2, unit))[1])
+    return _powers_below(np.maximum(_finite_size(x) / 2, unit))
+
+
+def _powers_below(sizes: Array) -> Array:
+    """Of two."""
+    return sizes / (2 * np.frexp(sizes)[0])
 
 
 def _finite_size(x: Array) -> Array:

@@ -9,7 +9,7 @@ from gradaudit.judge.evidence import Evidence, Ruling, errors
 from gradaudit.judge.ladder import MARGIN, Array
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.status import Status, is_compared
-from gradaudit.support.arrays import peak, piecewise, spans
+from gradaudit.support.arrays import peak, piecewise, spans, typed
 
 _AS_ZERO = 2**-12  # of the largest entry: with a bar this small, an entry within it is known to be zero
 
@@ -18,7 +18,7 @@ class Draft:
     def __init__(self, problem: Problem, evidence: Evidence, allowed: Array) -> None:
         self.problem, self.evidence, self.tolerance = problem, evidence, allowed
         self.status, self.numerical = evidence.status.copy(), evidence.numerical
-        self._decider, self._deciders = np.zeros(self.status.shape, np.uint8), [""]
+        self._decider, self._deciders = np.zeros_like(self.status), [""]
 
     def misses(self, at: Any = ...) -> Array:
         """The compared entries that are outside their tolerance so far."""
@@ -46,7 +46,7 @@ class Draft:
     def remeasure(self, at: tuple[int, int], value: float, allowed: float) -> None:
         if self.numerical is self.evidence.numerical:
             # In full precision, so that the entry misses exactly if it did by the numbers given here.
-            self.numerical, self.tolerance = self.numerical.astype(float), np.asarray(self.tolerance, float)
+            self.numerical, self.tolerance = self.numerical.astype(float), typed(self.tolerance, float)
         self.numerical[at], self.tolerance[at] = value, allowed
         if not self.misses(at):
             self._credit(at, "second-look")
@@ -57,7 +57,7 @@ class Draft:
 
     def close(self, failure: tuple[int, int] | None = None, at_kink: bool = False) -> Ruling:
         """What still misses is wrong, and of the rest, only what could have missed is right."""
-        for span in spans(self.status.shape[1]):
+        for span in spans(self.status):
             status = self.status[:, span]
             status[...] = np.where(is_compared(status), self._final(np.s_[:, span]), status)
         deciders = tuple(self._deciders)

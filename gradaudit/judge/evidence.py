@@ -111,7 +111,9 @@ class Ruling(_ReadOnly):
             merged[at] = theirs[spot.at]
             return merged
 
-        fields: Any = {name: value[rows] for name, value in vars(self.evidence).items() if isinstance(value, Array)}
+        fields: Any = {
+            name: value[rows] for name, value in vars(self.evidence).items() if hasattr(value, "shape") and value.ndim
+        }
         pairs = (self.status, other.status), (self.numerical, other.numerical), (self.tolerance, other.tolerance)
         status, numerical, tolerance = (patched(*pair) for pair in pairs)
         decider = patched(np.zeros_like(self.decider), other.decider)
@@ -222,5 +224,5 @@ def errors(theoretical: Array, numerical: Array, status: Array) -> Array:
 def hidden_share(status: Array, numerical: Array, bar: Array, scale: float) -> tuple[float, Array]:
     """How much of a gradient the bars of its unjudged entries could hide, and which entries those are."""
     is_unseen = (status == Status.FAINT) | (status == Status.NOISY)
-    doubt = float(np.fmin(MARGIN * bar[is_unseen], scale or 1).sum())
-    return doubt and doubt / (doubt + float(abs(numerical[is_compared(status)]).sum())), is_unseen
+    doubt = float(np.fmin(MARGIN * bar, scale or 1).sum(where=is_unseen))
+    return doubt and doubt / (doubt + float(abs(numerical).sum(where=is_compared(status)))), is_unseen

@@ -34,7 +34,7 @@ def narrow_inside(oracle: Differences, where: slice = slice(None)) -> float | No
     if oracle.is_narrow or not oracle.y.size:
         return None
     sizes = oracle.magnitudes[where]
-    direction = Direction(where, sizes * np.cos(np.arange(sizes.size) + 0.5))
+    direction = Direction(where, sizes * np.cos(np.arange(sizes.size, like=sizes) + 0.5))
     fine, middle = (oracle.rise(direction, step) for step in (_FINE, _MIDDLE))
     mismatch = abs(middle - fine * _MIDDLE / _FINE)
     noisy = mismatch > np.maximum(_LINEAR * abs(middle), _FLOAT64_NOISE * oracle.size)

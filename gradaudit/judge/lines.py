@@ -39,7 +39,7 @@ def weights(problem: Problem, moving: Array, rng: Random) -> Array:
 
 def steady(problem: Problem, block: int) -> Array:
     """The entries of an input that can move with no output crossing a kink."""
-    return ~np.any(awkward(problem), 0)[problem.blocks[block]]
+    return ~np.bitwise_or(*awkward(problem))[problem.blocks[block]]
 
 
 def bisect(candidates: Array, discrepancy: Callable[[Array], float]) -> int:

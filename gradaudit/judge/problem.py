@@ -11,7 +11,7 @@ from gradaudit.judge.differences import FLOAT32_EPS, HALF_EPS, Differences, Dire
 from gradaudit.judge.function import Function
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.streams import Random, Streams, signed
-from gradaudit.support.arrays import LONG, piecewise
+from gradaudit.support.arrays import LONG, piecewise, stacked, typed
 
 Found = TypeVar("Found")
 
@@ -116,25 +116,24 @@ class Problem:
 
     def dense_vectors(self, block: int, rng: Random) -> Array:
         """A signed vector, which shows a lost sign, and a positive one, which shows a sum that stalls."""
-        return np.array([self.dense_vector(block, rng), abs(self.dense_vector(block, rng))])
+        return stacked([self.dense_vector(block, rng), abs(self.dense_vector(block, rng))])
 
     def dense_vector(self, block: int, rng: Random) -> Array:
         if self.reverse:
-            vector = signed(rng, self.outputs)
-            vector[~self.alive] = 0
+            vector = piecewise(lambda alive: np.where(alive, signed(rng, alive.size), 0), self.alive)
         else:
-            vector, where = np.zeros(self.x.size), self.blocks[block]
+            vector, where = np.zeros(self.x.size, like=self.x), self.blocks[block]
             vector[where] = signed(rng, where.stop - where.start)
         return self.round_vector(vector)
 
     def tested_vectors(self, block: int) -> Array:
         vectors = self.dense_vectors(block, self.streams.vectors)
-        return vectors if self.upstream is None else np.vstack([vectors, np.where(self.alive, self.upstream, 0)])
+        return vectors if self.upstream is None else stacked([*vectors, np.where(self.alive, self.upstream, 0)])
 
     def products(self, vectors: Array, function: Function | None = None, dtype: Any = None) -> Array:
         width = self.x.size if self.reverse else self.outputs
-        rows: list[Array] = [np.asarray(row, dtype) for row in (function or self.subject).products(self.x, vectors)]
-        return np.array(rows).reshape(len(vectors), width)
+        rows = [typed(row, dtype) for row in (function or self.subject).products(self.x, vectors)]
+        return stacked(rows).reshape(len(vectors), width)
 
     def line(self, block: int, vector: Array, entry: int) -> tuple[Direction, Array]:
         """The direction and output weights whose derivative is that entry of the product with `vector`."""

@@ -27,7 +27,8 @@ from gradaudit.judge.principles.finite import is_from_a_kink
 from gradaudit.judge.problem import Problem, once
 from gradaudit.judge.screening import screen
 from gradaudit.judge.sparse import disjoint_groups
-from gradaudit.judge.status import Status, is_compared
+from gradaudit.judge.status import Status, is_among, is_compared
+from gradaudit.support.arrays import stacked
 
 _BUDGET, _EXAMINATION = 96, 4  # for one piece of evidence, in second looks; and what the principles cost beside one
 _SHARED = 1 / 4  # of an error: a witness that is this far from the differences has it too
@@ -43,7 +44,7 @@ def rule(problem: Problem, evidence: Evidence) -> Ruling:
     draft = Draft(problem, evidence, tolerance.of(problem, evidence))
     if evidence.source in _MEASURED:
         # A NaN needs no true value to miss.
-        draft.reopen(~np.isfinite(evidence.theoretical) & np.isin(evidence.status, (Status.KINK, Status.NOISY)))
+        draft.reopen(~np.isfinite(evidence.theoretical) & is_among(evidence.status, (Status.KINK, Status.NOISY)))
     for miss, is_repeat in _misses(problem, draft):
         _explain(draft, miss, principles_for(miss, is_repeat))
         if miss.is_alone and miss.is_open.any():
@@ -80,7 +81,7 @@ def _explain(draft: Draft, miss: Miss, principles: Sequence[Principle]) -> None:
 def _misses(problem: Problem, draft: Draft) -> Iterator[tuple[Miss, bool]]:
     """Worst first: with all the misses of its row, and then alone. And whether its witness has been tried on it."""
     evidence, budget = draft.evidence, _BUDGET
-    is_tried, by_witness = np.zeros(len(draft.status), bool), np.zeros(draft.status.shape, bool)
+    is_tried, by_witness = np.zeros(len(draft.status), bool), np.zeros(draft.status.shape, bool, like=draft.status)
     groups = cache(lambda: _groups(evidence))
     while at := draft.worst_miss():
         if not is_tried[at[0]]:
@@ -110,7 +111,7 @@ def _groups(evidence: Evidence) -> Array:
 def _of_rows(problem: Problem, draft: Draft, group: Array) -> Iterator[Miss]:
     """Their misses, apart by how each is to be measured."""
     evidence = draft.evidence
-    places, columns = np.nonzero([draft.misses(row) for row in group])
+    places, columns = map(np.asarray, np.nonzero(stacked([draft.misses(row) for row in group])))
     rows, vector = group[places], evidence.vectors[group[np.unique(places)]].sum(0)
 
     def chosen(problem: Problem, kept: Array | slice) -> Miss:

@@ -22,7 +22,7 @@ def screen(problem: Problem, block: int, truth: Estimate, scale: Array) -> Array
     widest = np.where(scale > 0, np.maximum(_WIDEST_BARS * scale, tolerance.rounding(problem, scale)), negligible)
 
     def of_piece(value: Array, bar: Array) -> Array:
-        status = filled(value.shape, Status.RIGHT)
+        status = filled(value, Status.RIGHT)
         status[MARGIN * bar > widest] = Status.NOISY
         # A right kernel may round such a value, or a term of it, to infinity.
         status[abs(value) >= problem.huge / 2] = Status.OVERFLOW
@@ -42,6 +42,6 @@ def screened(
     **traits: Any,
 ) -> Evidence:
     """Evidence with each entry's status. By default each row has its own scale."""
-    truth = Estimate(truth.value, np.broadcast_to(truth.bar, truth.value.shape))
+    truth = Estimate(*np.broadcast_arrays(*truth))
     scale = np.broadcast_to(tolerance.scale_of(problem, truth, 1) if scale is None else scale, (len(vectors), 1))
     return Evidence(block, vectors, theoretical, *truth, screen(problem, block, truth, scale), scale, **traits)

@@ -1,12 +1,14 @@
 """What became of an entry."""
 
 from collections import Counter
+from collections.abc import Iterable
 from enum import IntEnum
+from functools import reduce
 
 import numpy as np
 
 from gradaudit.judge.ladder import Array
-from gradaudit.support.arrays import total
+from gradaudit.support.arrays import total, typed
 
 
 class Status(IntEnum):
@@ -31,8 +33,13 @@ class Status(IntEnum):
     IN_SUMS = 16  # not judged alone, and part of sums that were
 
 
-def filled(shape: int | tuple[int, ...], status: Status) -> Array:
-    return np.full(shape, status, np.uint8)
+def filled(like: Array, status: Status) -> Array:
+    """One for each entry of an array."""
+    return np.full(like.shape, status, np.uint8, like=like)
+
+
+def is_among(status: Array, kinds: Iterable[Status]) -> Array:
+    return reduce(np.bitwise_or, (status == int(kind) for kind in kinds))
 
 
 def is_judged(status: Array) -> Array:
@@ -46,7 +53,7 @@ def is_compared(status: Array) -> Array:
 
 def leave_out(status: Array, where: Array, reason: Array | Status) -> Array:
     """`status`, with the compared entries among `where` given `reason`. An earlier reason stays."""
-    return np.where(is_compared(status) & where, np.asarray(reason, np.uint8), status)
+    return np.where(is_compared(status) & where, typed(reason, np.uint8), status)
 
 
 def explain(status: Array, where: Array, reason: Status) -> Array:

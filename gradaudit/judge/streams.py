@@ -29,6 +29,6 @@ class Streams:
 def signed(rng: Random, size: int) -> np.ndarray:
     """Random signs, with sizes from 1/2 to 3/2, which let no entry count for little."""
     values = rng.uniform(-1, 1, size)
-    for span in spans(size):
+    for span in spans(values):
         values[span] += np.copysign(0.5, values[span])
     return values

@@ -11,7 +11,7 @@ from gradaudit.judge.evidence import Evidence
 from gradaudit.judge.ladder import MARGIN, Array, Estimate
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.status import is_compared
-from gradaudit.support.arrays import LONG, pieces, piecewise, spans, total
+from gradaudit.support.arrays import LONG, pieces, piecewise, spans, total, typed
 
 ROUNDINGS = 10  # rounding errors allowed, in units of eps times the largest entry
 SHAKE = 3  # how far inputs are moved to measure conditioning, in eps
@@ -27,7 +27,7 @@ def largest(values: Array, axis: int | None = None) -> Array:
     """The largest finite magnitude, or 0."""
     if values.size >= LONG and axis != 0:
         return reduce(np.maximum, (_largest(piece, axis) for (piece,) in pieces(values)))
-    return _largest(np.asarray(values, float), axis)
+    return _largest(typed(values, float), axis)
 
 
 def _largest(values: Array, axis: int | None) -> Array:
@@ -79,7 +79,7 @@ def of(problem: Problem, evidence: Evidence) -> Array:
     allowed = by_largest(problem, evidence)
     if problem.bound is None and evidence.source != "values":
         floors = _floors(problem, evidence)
-        for span in spans(allowed.shape[1]) if not evidence.is_jacobian else [slice(None)]:
+        for span in spans(allowed) if not evidence.is_jacobian else [slice(None)]:
             allowed[:, span] = np.fmin(allowed[:, span], _by_own_size(problem, evidence, span, *floors))
     if evidence.is_jacobian and problem.entry_rtol:
         allowed += problem.entry_rtol * np.nan_to_num(abs(evidence.numerical), posinf=0)
@@ -88,7 +88,7 @@ def of(problem: Problem, evidence: Evidence) -> Array:
 
 def by_largest(problem: Problem, evidence: Evidence) -> Array:
     if problem.bound is not None:
-        return np.full(evidence.theoretical.shape, problem.bound)
+        return np.full(evidence.theoretical.shape, problem.bound, like=evidence.theoretical)
     allowed = rounding(problem, evidence.scale) + _granted(problem, evidence)
     return piecewise(
         lambda bar: allowed + MARGIN * bar, evidence.bar, dtype=float if evidence.sample else problem.rough

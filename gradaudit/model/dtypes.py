@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradaudit.model import names
+from gradaudit.support.arrays import typed
 
 
 class Limits(NamedTuple):
@@ -64,4 +65,4 @@ def coarsest(dtypes: list[str]) -> str:
 def rounded(values: Any, name: str) -> np.ndarray:
     """`values` as the dtype holds them, in double precision."""
     with np.errstate(over="ignore"):
-        return np.asarray(values).astype(numpy_dtype(name), copy=False).astype(like("float64", name), order="C")
+        return typed(values, numpy_dtype(name)).astype(like("float64", name), order="C")

@@ -3,42 +3,60 @@
 A long vector is kept in float32 where that loses nothing, and is read in pieces, which come out as float64.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from gradaudit.support.device.array import DeviceArray
+
 LONG = 2**16  # numbers; below this, memory does not matter and numpy's cost for each call does
 _PIECE = 2**13  # which stays in the cache
+_PIECE_ON_DEVICE = 2**24  # which is worth a call there
 _NARROW = np.dtype(np.float32)
 
 Array = np.ndarray
 
 
-def spans(size: int) -> list[slice]:
-    return [slice(start, start + _PIECE) for start in range(0, size, _PIECE)]
+def typed(values: Any, dtype: Any = None) -> Array:
+    """As `np.asarray`, but an array on a device stays there."""
+    is_elsewhere = isinstance(values, DeviceArray)
+    return values.astype(dtype or values.dtype, copy=False) if is_elsewhere else np.asarray(values, dtype)
+
+
+def stacked(rows: Sequence[Array]) -> Array:
+    """The same for `np.array`."""
+    return np.stack(rows) if any(isinstance(row, DeviceArray) for row in rows) else np.array(rows)
+
+
+def spans(*arrays: Any) -> list[slice]:
+    """That cut the first one's last axis into pieces."""
+    size, is_on_device = arrays[0].shape[-1], any(isinstance(array, DeviceArray) for array in arrays)
+    # Of one length, since JAX compiles for each.
+    length = math.ceil(size / math.ceil(size / _PIECE_ON_DEVICE)) if is_on_device and size else _PIECE
+    return [slice(start, start + length) for start in range(0, size, length)]
 
 
 def pieces(*arrays: Any) -> Iterator[tuple[Any, ...]]:
     """The arrays, cut along the first one's last axis. One that is broadcast along that axis comes whole each time."""
-    size = arrays[0].shape[-1] if arrays[0].ndim else 1
-    if size <= _PIECE:
+    if not arrays[0].ndim or arrays[0].shape[-1] <= _PIECE:
         yield tuple(map(_wide, arrays))
         return
-    is_cut = [np.shape(array)[-1:] == (size,) for array in arrays]
-    for span in spans(size):
+    is_cut = [np.shape(array)[-1:] == arrays[0].shape[-1:] for array in arrays]
+    for span in spans(*arrays):
         yield tuple(_wide(array[..., span] if cut else array) for array, cut in zip(arrays, is_cut, strict=True))
 
 
 def piecewise(function: Callable[..., Array], *arrays: Any, dtype: Any = None) -> Array:
     """`function(*arrays)`, for a function that treats each position along the last axis alone."""
-    if not arrays[0].ndim or arrays[0].shape[-1] <= _PIECE:
-        return np.asarray(function(*map(_wide, arrays)), dtype)
+    if not arrays[0].ndim or arrays[0].shape[-1] <= _PIECE or len(cuts := spans(*arrays)) == 1:
+        return typed(function(*map(_wide, arrays)), dtype)
     whole = None
-    for span, piece in zip(spans(arrays[0].shape[-1]), pieces(*arrays), strict=True):
+    for span, piece in zip(cuts, pieces(*arrays), strict=True):
         part = function(*piece)
         if whole is None:
-            whole = np.empty((*part.shape[:-1], arrays[0].shape[-1]), dtype or part.dtype)
+            whole = np.empty((*part.shape[:-1], arrays[0].shape[-1]), dtype or part.dtype, like=part)
         whole[..., span] = part
     assert whole is not None
     return whole

@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 
-from gradaudit import check, compute_gradient
+from gradaudit import check, compute_gradient, frameworks
+from tests.devices.test_device_arrays import count_transfers
+from tests.frameworks.dialects import Jax, Torch
+from tests.gpu.conftest import on_a_gpu
 from tests.helpers import REAL_DTYPES, SMALLEST_FAULT, normal
 
 pytestmark = pytest.mark.gpu
@@ -155,3 +158,19 @@ def test_a_cudnn_rnn_passes_in_training_and_is_unsupported_in_eval_mode(torch):
     torch.manual_seed(0)
     rnn, x = torch.nn.GRU(4, 4).cuda(), torch.randn(3, 2, 4, device="cuda")
     assert (check(rnn, x).verdict, check(rnn.eval(), x).verdict) == ("pass", "unsupported")
+
+
+@pytest.mark.parametrize("kind", [Torch, Jax], ids=lambda kind: kind.name)
+def test_a_large_check_stays_on_the_gpu_and_names_a_wrong_column(kind, monkeypatch):
+    on_a_gpu(kind.name)
+    f, backend = kind(), frameworks.load(kind.name)
+    x, mask = normal(backend.context.keeps_from // 256, 1024).astype("float32"), np.ones(1024, "float32")
+    brought = count_transfers(monkeypatch, backend)
+    assert check(f.sin, x, dtype="bfloat16", backend=f.name, device="gpu").verdict == "pass"
+    assert brought["numbers"] < 0.01 * x.size
+    mask[77] = 0
+    with backend.context.session("gpu", False):
+        mask = backend.tensor(mask)
+    sine = f.with_backward(f.sin, lambda x, dy: dy * f.cos(x) * f.cast(mask, x.dtype))
+    result = check(sine, x, dtype="float32", backend=f.name, device="gpu")
+    assert (result.verdict, result.worst.index[1]) == ("fail", 77)

@@ -46,7 +46,7 @@ class ByHand(Backend):
     def __init__(self, kernel):
         self.kernel = kernel
 
-    def tensor(self, array):
+    def from_numpy(self, array):
         return array
 
     def array(self, tensor):

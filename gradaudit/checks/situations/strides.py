@@ -172,7 +172,7 @@ def _scene(
     is_packed: bool,
 ) -> Scene:
     """With `is_packed`, the same numbers in the usual layout. The first forward pass leaves its value in `values`."""
-    backend, lay_out = stage.backend, stage.can.lay_out
+    lay_out = stage.can.lay_out
     assert lay_out is not None
 
     def laid(tensor: Any, strided: Strided) -> Any:
@@ -187,7 +187,7 @@ def _scene(
     def noted(*tensors: Any) -> list[Any]:
         outputs = function(*tensors)
         if is_packed not in values:
-            values[is_packed] = stage.subject.outputs.pack([backend.array(y) for y in outputs], compact=True)
+            values[is_packed] = stage.subject.outputs.pack([stage.call.numbers(y) for y in outputs], compact=True)
         return outputs
 
     def scene(x: Array, vector: Array) -> list[Any]:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
+
 from gradaudit.checks.subject.call import Call
 from gradaudit.model import dtypes
 
@@ -16,7 +18,7 @@ class Writes:
         self.undeclared: list[int] = []  # with no word to autodiff
         self.upstream: list[int] = []
         self._given: dict[int, Any] = {}
-        self._before: dict[int, bytes | None] = {}
+        self._before: dict[int, np.ndarray | None] = {}
         self._versions: dict[int, int] = {}
         self._running: set[int] = set()
 
@@ -33,7 +35,7 @@ class Writes:
         # A layer's buffers are its own to write into.
         own = {i for i in call.weight_positions if not call.tensors[i].wrt}
         self.written, self.undeclared = declared | changed, sorted(changed - declared - self._running - own)
-        self.upstream = [i for i, tensor in enumerate(upstream) if self._content(tensor) != cotangents[i]]
+        self.upstream = [i for i, tensor in enumerate(upstream) if not self._has(tensor, cotangents[i])]
         self._given, self._before = {}, {}
 
     def hand(self, position: int, tensor: Any) -> Any:
@@ -50,10 +52,17 @@ class Writes:
         self._running = set(filter(self._has_changed, constants))
 
     def _has_changed(self, position: int) -> bool:
-        return self._content(self._given[position]) != self._before[position]
+        return not self._has(self._given[position], self._before[position])
 
-    def _content(self, tensor: Any) -> bytes | None:
+    def _has(self, tensor: Any, content: np.ndarray | None) -> bool:
+        if (now := self._content(tensor)) is None or content is None:
+            return now is content
+        return np.array_equal(now, content) or (
+            now.dtype.kind in "fcV" and np.array_equal(now, content, equal_nan=True)
+        )
+
+    def _content(self, tensor: Any) -> np.ndarray | None:
         try:
-            return self._call.backend.array(tensor).tobytes()
+            return self._call.numbers(tensor).copy()
         except RuntimeError:  # JAX has given its memory to another array
             return None

@@ -14,6 +14,9 @@ from gradaudit.model import advice, dtypes
 from gradaudit.model.arguments import Args, Tensor
 from gradaudit.model.options import Options
 from gradaudit.support import trees
+from gradaudit.support.arrays import typed
+from gradaudit.support.device.array import DeviceArray, placed
+from gradaudit.support.device.library import Library
 from gradaudit.support.errors import survivable
 from gradaudit.support.reach import Found, Place
 from gradaudit.support.seeds import SEED_RANGE
@@ -79,7 +82,7 @@ class Call:
         if dtype is None and state.dtype:
             tensors = [tensor.at(state.dtype) for tensor in tensors]
         floats = [tensor.dtype for tensor in tensors if tensor.wrt]
-        floats = floats or [backend.array(weight.variable).dtype.name for weight in state.weights]
+        floats = floats or [backend.numbers(weight.variable).dtype.name for weight in state.weights]
         as_given, dtype = dtype is None, dtype or state.dtype or dtypes.coarsest(floats or ["float32"])
 
         count, positions = len(tensors), []
@@ -89,7 +92,7 @@ class Call:
             if given:
                 tensors[given[0]] = replace(tensors[given[0]], fixed_dtype=weight.fixed_dtype)
                 continue
-            values = backend.array(weight.variable)
+            values = backend.numbers(weight.variable)
             taken = {tensor.name for tensor in tensors}
             name = weight.name if weight.name not in taken else f"{weight.name}#{len(tensors)}"
             tensor = Tensor.of(name, values, None, wrt=weight.trainable, fixed_dtype=weight.fixed_dtype)
@@ -143,7 +146,21 @@ class Call:
         """Their values as one vector, which is the same in every precision."""
         layout, values = self.layout(None), [tensor.values for tensor in self.inputs]
         is_one = len(values) == 1 and layout.slots[0].is_plain
-        return np.asarray(values[0], float).ravel() if is_one else layout.pack(values)
+        point = typed(values[0], float).ravel() if is_one else layout.pack(values)
+        return placed(self.library, point) if self.library else point
+
+    @cached_property
+    def library(self) -> Library | None:
+        """That holds the call's long vectors on its device, if they are not in numpy."""
+        if not all(slot.is_plain for slot in self.layout(None).slots):
+            return None
+        arrays: list[Any] = [tensor.values for tensor in self.inputs]
+        kept = next((array.library for array in arrays if isinstance(array, DeviceArray)), None)
+        return kept or self.backend.library_for(sum(array.size for array in arrays))
+
+    def numbers(self, tensor: Any) -> np.ndarray:
+        """Those of a result."""
+        return self.backend.numbers(tensor, self.library) if self.library else self.backend.array(tensor)
 
     @property
     def has_reference(self) -> bool:

@@ -11,6 +11,7 @@ from gradaudit.frameworks.interface.backend import Backend
 from gradaudit.model import dtypes
 from gradaudit.model.arguments import Args, Tensor
 from gradaudit.support import reach, trees
+from gradaudit.support.arrays import typed
 
 
 def as_one_tensor(backend: Backend, item: Any) -> Any:
@@ -49,7 +50,7 @@ def arguments(
     given = {id(leaf): leaf for leaves, _ in flattened for _, leaf in leaves}
     sparse = {key: parts for key, leaf in given.items() if (parts := backend.can.sparse(leaf))}
     arrays = {
-        key: backend.array(leaf) if backend.is_tensor(leaf) else np.asarray(leaf)
+        key: backend.numbers(leaf) if backend.is_tensor(leaf) else np.asarray(leaf)
         for key, leaf in (given | {key: values for key, (values, _) in sparse.items()}).items()
         if backend.is_tensor(leaf) or isinstance(leaf, np.ndarray | np.generic)
     }
@@ -60,7 +61,7 @@ def arguments(
     def convert(name: str, leaf: Any) -> Any:
         if id(leaf) not in arrays or (as_placed and backend.is_tensor(leaf) and backend.context.stays_on_host(leaf)):
             return leaf
-        values = np.asarray(arrays[id(leaf)])
+        values = typed(arrays[id(leaf)])
         kind = dtype if not dtype or promote else dtypes.like(dtype, values.dtype.name)
         is_data = bool(asked) and backend.is_tensor(leaf)
         optional = id(leaf) not in asked and (is_data or dtypes.is_float8(values.dtype.name))

@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from gradaudit.model import dtypes
-from gradaudit.support.arrays import LONG
+from gradaudit.support.arrays import LONG, typed
 
 _WITHIN_FLOAT32 = ("float16", "bfloat16", "float32")
 
@@ -42,7 +42,7 @@ class Slot:
     def flat(self, array: np.ndarray) -> np.ndarray:
         """Which may be a view of the array."""
         if self.is_plain:
-            return np.asarray(array).ravel()
+            return typed(array).ravel()
         wide = np.array(array, np.complex128 if self.is_complex else np.float64, order="C")
         return self._project(wide).reshape(-1).view(np.float64)
 
@@ -80,12 +80,11 @@ class Layout:
 
     def pack(self, arrays: Sequence[np.ndarray], compact: bool = False) -> np.ndarray:
         """A new vector. A `compact` one is in float32 if it is long, and the slots' dtypes lose nothing by that."""
+        kind = self._compact if compact else np.float64
         if self._only and len(arrays) == 1:
-            return np.array(arrays[0], self._compact if compact else float, order="C").reshape(self.size)
-        vector = np.empty(self.size, self._compact if compact else float)
-        for (slot, block), array in zip(self._parts, arrays, strict=True):
-            vector[block] = slot.flat(array)
-        return vector
+            return typed(arrays[0]).astype(kind, order="C").reshape(self.size)
+        flats = [slot.flat(array) for slot, array in zip(self.slots, arrays, strict=True)]
+        return np.concatenate(flats, dtype=kind, casting="unsafe").reshape(self.size) if flats else np.empty(0)
 
     def unpack(self, vector: np.ndarray, copy: bool = True) -> list[np.ndarray]:
         if only := self._only:
@@ -94,7 +93,7 @@ class Layout:
 
     def round(self, vector: np.ndarray, compact: bool = False) -> np.ndarray:
         """The nearest vector that the slots' dtypes hold exactly."""
-        result = np.empty(self.size, self._compact if compact else float)
+        result = np.empty(self.size, self._compact if compact else float, like=vector)
         with np.errstate(over="ignore"):
             for slot, block in self._parts:
                 result[block] = vector[block].astype(dtypes.numpy_dtype(dtypes.real(slot.dtype)))

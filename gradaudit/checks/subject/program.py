@@ -243,7 +243,7 @@ class Program:
         finally:
             if not self.call.state.is_idle:
                 self.call.state.release()
-        arrays = [None if result is None else self.backend.array(result) for result in results]
+        arrays = [None if result is None else self.call.numbers(result) for result in results]
         if self.under_test:
             self.seconds[kind] = min(time.perf_counter() - start, self.seconds.get(kind, np.inf))
             if self.call.device != "cpu":

@@ -89,7 +89,9 @@ def _with_numpy(call: Call, inputs: Layout) -> Callable[[Callable[..., Any], np.
     wide = Layout([Slot(s.name, s.shape, dtypes.like("float64", s.dtype), s.symmetric) for s in inputs.slots])
 
     def run(function: Callable[..., Any], x: np.ndarray) -> Any:
-        positional, keywords = call.place(call.merge([t.values.copy() for t in call.tensors], wide.unpack(x)))
+        positional, keywords = call.place(
+            call.merge([np.array(t.values) for t in call.tensors], wide.unpack(np.asarray(x)))
+        )
         call.prepare()
         return function(*positional, **keywords)
 

@@ -1,5 +1,6 @@
 """The core that every framework provides."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -13,6 +14,8 @@ from gradaudit.frameworks.interface.training import Pull, Training
 from gradaudit.model import dtypes
 from gradaudit.model.arguments import Tensor
 from gradaudit.support import trees
+from gradaudit.support.device.array import DeviceArray, held
+from gradaudit.support.device.library import Library
 from gradaudit.support.errors import UsageError
 
 
@@ -24,7 +27,7 @@ class Backend(ABC):
     lacks: re.Pattern[str]  # how the framework says that it has no kernel, gradient or compiler support
 
     @abstractmethod
-    def tensor(self, array: np.ndarray) -> Any: ...
+    def from_numpy(self, array: np.ndarray) -> Any: ...
 
     @abstractmethod
     def array(self, tensor: Any) -> np.ndarray: ...
@@ -46,6 +49,20 @@ class Backend(ABC):
     @abstractmethod
     def compile(self, function: Native, execution: str) -> Native:
         """`function` under an execution other than eager."""
+
+    def tensor(self, array: np.ndarray) -> Any:
+        """Which may share the array's memory."""
+        return array.tensor if isinstance(array, DeviceArray) else self.from_numpy(array)
+
+    def library_for(self, size: int) -> Library | None:
+        """Where to keep the vectors of a case with that many numbers. None for numpy."""
+        return self.can.library() if self.can.library and self.context.keeps_vectors(size) else None
+
+    def numbers(self, tensor: Any, library: Library | None = None) -> np.ndarray:
+        """As `array`, but a tensor stays on its device if it is large, or if its case has a `library`."""
+        library = library or (self.can.library and self.library_for(math.prod(tensor.shape)))
+        found = held(library, tensor) if library else None
+        return self.array(tensor) if found is None else found
 
     def differentiates(self, dtype: str) -> bool:
         """Whether a tensor of this dtype can have a gradient."""

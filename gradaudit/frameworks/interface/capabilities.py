@@ -9,6 +9,7 @@ import numpy as np
 from gradaudit.frameworks.interface.stock_call import StockCall
 from gradaudit.frameworks.interface.unrounding import Unrounded
 from gradaudit.support import trees
+from gradaudit.support.device.library import Library
 from gradaudit.support.reach import Found
 
 # A function from the framework's tensors to a list of them.
@@ -85,6 +86,8 @@ class Capabilities:
     run: Callable[[Native, list[Any], bool], list[Any]] = lambda function, tensors, double: function(*tensors)
     # A function without some of its rounding, in a framework that lets one see its casts.
     unrounded: type[Unrounded] | None = None
+    # Its arrays on the device in use, in a framework where the bulk of a large check can stay there.
+    library: Callable[[], Library] | None = None
     # A function and its arguments as plain numpy, if the framework is building a graph for a session.
     in_session: Callable[[Callable[..., Any], Sequence[Any]], StockCall | None] = lambda function, arguments: None
     # How many compilations this thread has made, in a framework whose eager calls can make them.

@@ -1,5 +1,6 @@
 """A framework's devices, seeds and global switches."""
 
+import math
 import random
 import threading
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,7 @@ from gradaudit.support.memory import ran_out
 
 # Seeds, switches and a module's weights belong to the whole process, so its threads take turns.
 _TURN = threading.RLock()
+_BYTES_EACH = 400  # for each number of a case, on a GPU: our vectors, their pieces, and the op in float64
 
 
 class DeviceLost(RuntimeError):
@@ -24,6 +26,7 @@ class Context:
 
     has_lost_a_device = False  # of any framework, in this process
     cuda_build = ""  # how to install it
+    keeps_from = math.inf  # the size at which work on a GPU makes up for the cost of its calls
 
     def __init__(self, framework: str) -> None:
         self._framework = framework
@@ -71,6 +74,14 @@ class Context:
     def count(self, kind: str) -> int:
         """How many devices of a kind, "cpu" or "gpu", there are."""
         return int(kind == "cpu")
+
+    def keeps_vectors(self, size: int) -> bool:
+        """Whether a case with that many numbers keeps its vectors in the framework's tensors, and not in numpy."""
+        return size >= self.keeps_from and self.free_memory() >= _BYTES_EACH * size
+
+    def free_memory(self) -> float:
+        """In bytes, on the GPU in use. A CPU counts as having none: numpy shares its memory, and is quicker there."""
+        return 0
 
     def device_of(self, tensor: Any) -> str:
         """Where a tensor lives, as "cpu:0" or "gpu:1"."""

@@ -14,6 +14,7 @@ import numpy as np
 from gradaudit.frameworks.interface.backend import Backend, any_of
 from gradaudit.frameworks.interface.capabilities import Capabilities, Native
 from gradaudit.frameworks.interface.training import Pull, Training
+from gradaudit.frameworks.jax.arrays import library
 from gradaudit.frameworks.jax.context import CONTEXT
 from gradaudit.frameworks.jax.state import flatten, state_of
 from gradaudit.frameworks.jax.transfer import put
@@ -80,10 +81,11 @@ class Jax(Backend):
         primal=_primal,
         compilations=_compilations,
         unrounded=JaxUnrounded,
+        library=library,
     )
     training = Training(checkpoints={"jax.checkpoint": jax.checkpoint})
 
-    def tensor(self, array: np.ndarray) -> Any:
+    def from_numpy(self, array: np.ndarray) -> Any:
         narrow = array.dtype == np.int64 and not CONTEXT.callers_x64
         return put(array.astype(np.int32) if narrow else array)
 

@@ -14,6 +14,7 @@ from gradaudit.frameworks.interface.context import Context, parse_device
 class JaxContext(Context):
     callers_x64 = False
     cuda_build = 'pip install "jax[cuda13]", or "jax[cuda12]" for an older driver'
+    keeps_from = 2**23  # it first compiles each of some hundred small steps
 
     def _enter(self, device: str, tf32: bool, undo: ExitStack) -> None:
         kind, index = parse_device(device)
@@ -35,6 +36,10 @@ class JaxContext(Context):
             return len(jax.devices(kind))
         except RuntimeError:
             return 0
+
+    def free_memory(self) -> float:
+        stats = jax.config.jax_default_device.memory_stats() or {}
+        return stats.get("bytes_limit", 0) - stats.get("bytes_in_use", 0)
 
     def device_of(self, tensor: Any) -> str:
         return min(map(_name, tensor.devices()))

@@ -34,7 +34,7 @@ class Numpy(Backend):
     can = Capabilities(dense=np.asarray)
     training = Training(has_situations=False)
 
-    def tensor(self, array: np.ndarray) -> Any:
+    def from_numpy(self, array: np.ndarray) -> Any:
         return array
 
     def array(self, tensor: Any) -> np.ndarray:

@@ -109,7 +109,7 @@ class TensorFlow(Backend):
     )
     training = Training(checkpoints={"tf.recompute_grad": tf.recompute_grad}, gather=tf.gather)
 
-    def tensor(self, array: np.ndarray) -> Any:
+    def from_numpy(self, array: np.ndarray) -> Any:
         place = eager_context().device_name
         # A third of the cost of tf.constant, which a small Jacobian pays hundreds of times. It cannot change devices.
         return EagerTensor(array, place) if place.endswith("CPU:0") else tf.constant(array)

@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 from gradaudit.frameworks.interface.backend import Backend, any_of
 from gradaudit.frameworks.interface.capabilities import Capabilities, Native
 from gradaudit.frameworks.interface.training import Pull
-from gradaudit.frameworks.torch import private, sparsity
+from gradaudit.frameworks.torch import arrays, private, sparsity
 from gradaudit.frameworks.torch.context import CONTEXT, TorchContext
 from gradaudit.frameworks.torch.graph import is_hand_written, is_once_differentiable, watch
 from gradaudit.frameworks.torch.private import is_under_functorch
@@ -19,7 +19,6 @@ from gradaudit.frameworks.torch.state import state_of
 from gradaudit.frameworks.torch.tensors import dtype_name, is_frozen_wrapper
 from gradaudit.frameworks.torch.training import TRAINING, dense, gradients, record
 from gradaudit.frameworks.torch.widening import TorchUnrounded
-from gradaudit.model import dtypes, names
 
 _LACKS = any_of(
     r"not implemented for '",
@@ -31,9 +30,6 @@ _LACKS = any_of(
     r"unsupported combination of layouts",
     r"RNN backward can only be called in training mode",
 )
-# The floats that PyTorch does not exchange with numpy, so that they travel as integers of their size.
-_BY_BITS = {dtypes.numpy_dtype(name): getattr(torch, name) for name in ("bfloat16", *names.FLOAT8)}
-_AS_NUMPY = {theirs: ours for ours, theirs in _BY_BITS.items()}
 _COMPILERS = {"graph": "aot_eager", "dynamic": "aot_eager", "jit": "inductor"}
 
 
@@ -82,20 +78,15 @@ class Torch(Backend):
         kept_vjp=_kept_vjp,
         traceable=_traceable,
         unrounded=TorchUnrounded,
+        library=arrays.library,
     )
     training = TRAINING
 
-    def tensor(self, array: np.ndarray) -> Any:
-        if array.dtype in _BY_BITS:
-            return self.tensor(array.view(f"i{array.itemsize}")).view(_BY_BITS[array.dtype])
-        is_usable = isinstance(array, np.ndarray) and array.flags.carray
-        tensor = torch.from_numpy(array if is_usable else np.array(array, order="C"))
-        return tensor if self.context.device == "cpu" else tensor.to(self.context.device)
+    def from_numpy(self, array: np.ndarray) -> Any:
+        return arrays.put(array, self.context.device)
 
     def array(self, tensor: Any) -> np.ndarray:
-        if (kind := _AS_NUMPY.get(tensor.dtype)) is not None:
-            return self.array(tensor.detach().view(torch.int16 if kind.itemsize == 2 else torch.int8)).view(kind)
-        return (tensor.clone() if tensor._is_zerotensor() else tensor).numpy(force=True)
+        return arrays.get(tensor)
 
     def is_tensor(self, item: Any) -> bool:
         return isinstance(item, torch.Tensor) and not is_frozen_wrapper(item)

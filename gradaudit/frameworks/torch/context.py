@@ -14,6 +14,7 @@ from gradaudit.frameworks.torch.private import DeviceContext, function_modes
 class TorchContext(Context):
     device = "cpu"  # in PyTorch's own spelling
     cuda_build = "pip install --force-reinstall torch on Linux, or see https://pytorch.org/get-started"
+    keeps_from = 2**18
 
     def spare_seeds(self, undo: ExitStack) -> None:
         super().spare_seeds(undo)
@@ -51,6 +52,11 @@ class TorchContext(Context):
 
     def count(self, kind: str) -> int:
         return torch.cuda.device_count() if kind == "gpu" else 1
+
+    def free_memory(self) -> float:
+        if self.device == "cpu":
+            return 0
+        return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
 
     def device_of(self, tensor: Any) -> str:
         return _name(tensor.device)

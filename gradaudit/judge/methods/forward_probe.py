@@ -13,7 +13,7 @@ from gradaudit.judge.ladder import Array, Estimate
 from gradaudit.judge.problem import Problem, one_hot
 from gradaudit.judge.rule import rule
 from gradaudit.judge.screening import screened
-from gradaudit.judge.status import Status, explain, merged, tally
+from gradaudit.judge.status import Status, explain, is_among, merged, tally
 
 
 def gather(problem: Problem) -> Iterator[InputReport]:
@@ -32,7 +32,7 @@ def _report(problem: Problem, block: int) -> InputReport:
                 narrowed = rule(problem, _one_element(problem, ruling.evidence, ruling.failure[1]))
                 return InputReport(block, (*rulings, narrowed), tally(ruling.status))
         # Outputs that crossed a kink get another line, which goes round it.
-        if kinks is not None or not any(np.isin(r.status, (Status.KINK, Status.CONTAMINATED)).any() for r in rulings):
+        if kinks is not None or not any(is_among(r.status, (Status.KINK, Status.CONTAMINATED)).any() for r in rulings):
             break
         kinks = moving & ~lines.steady(problem, block)
         if not (kinks.any() and (moving := moving & ~kinks).any()):
@@ -47,7 +47,7 @@ def _report(problem: Problem, block: int) -> InputReport:
 
 
 def _along(problem: Problem, block: int, values: Array) -> Evidence:
-    where, tangent = problem.blocks[block], np.zeros(problem.x.size)
+    where, tangent = problem.blocks[block], np.zeros_like(problem.x)
     tangent[where] = values
     tangent = problem.round_vector(tangent)
     theoretical = problem.subject.product(problem.x, tangent)

@@ -20,7 +20,7 @@ from gradaudit.judge.methods.projection import Products, Projection
 from gradaudit.judge.principles.terms import is_ignored
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.screening import screened
-from gradaudit.judge.status import Status, filled, is_compared, merged, tally
+from gradaudit.judge.status import Status, filled, is_among, is_compared, merged, tally
 from gradaudit.support.arrays import peak, piecewise, total
 
 _ROUNDS = 6  # of projections, each over the entries that the last one could not speak for
@@ -70,12 +70,12 @@ class _Probe:
     @cached_property
     def covered(self) -> Array:
         """What projections show of the witness's entries."""
-        return filled(self.size, Status.NOT_SAMPLED)
+        return filled(self.subject[0], Status.NOT_SAMPLED)
 
     @cached_property
     def sampled(self) -> Array:
         """And what ladders show of the subject's."""
-        return filled(self.size, Status.NOT_SAMPLED)
+        return filled(self.subject[0], Status.NOT_SAMPLED)
 
     @property
     def has_failed(self) -> bool:
@@ -117,13 +117,13 @@ class _Probe:
         hidden = below and self._share(self.resolution * below**0.5)
         unseen = (Status.NOT_SAMPLED, Status.NOISY, Status.BEFORE_KINK)
         hidden += sum(counts[each] for each in unseen) / self.size
-        faint = np.isin(status, (Status.BELOW_RESOLUTION, *unseen)) if hidden else None
+        faint = is_among(status, (Status.BELOW_RESOLUTION, *unseen)) if hidden else None
         kinks = status == Status.KINK if counts[Status.KINK] else None
         return replace(found, only_zeros=not found.judged, hidden=hidden, faint=faint, kinks=kinks)
 
     def _share(self, error: float) -> float:
         """Of the gradient's absolute sum. A gradient of zeros has only the function's own size to go by."""
-        whole = total(lambda piece: np.nansum(abs(piece), where=~np.isinf(piece)), self.witness[0])
+        whole = total(lambda piece: abs(piece).sum(where=np.isfinite(piece)), self.witness[0])
         return min(error / (whole or max(self.problem.size, 1) / max(self.problem.oracle.unit(self.where), 1)), 1)
 
     def _verify_witness(self, early: Projection | None) -> None:

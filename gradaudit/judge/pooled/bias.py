@@ -81,7 +81,7 @@ def _fit(got: Array, want: Array, known: Array) -> _Fit:
         return _Fit(0, 0, 0, 0)
 
     def products(got: Array, want: Array, known: Array) -> Array:
-        unit, error = want[known] / size, (got - want)[known] / size  # squares may overflow
+        unit, error = (np.where(known, each, 0) / size for each in (want, got - want))  # squares may overflow
         return np.array([unit @ unit, error @ unit, error @ error])
 
     square, along, residual = total(products, got, want, known).tolist()
@@ -89,7 +89,7 @@ def _fit(got: Array, want: Array, known: Array) -> _Fit:
 
 
 def _largest_of(values: Array, known: Array) -> float:
-    return float(max(largest(piece[chosen]) for piece, chosen in pieces(values, known)))
+    return float(max(largest(np.where(chosen, piece, 0)) for piece, chosen in pieces(values, known)))
 
 
 def _clear_entries(problem: Problem, ruling: Ruling) -> Iterator[_Fit]:

@@ -71,7 +71,7 @@ def _evidence(
     truth, scale = Estimate(middle[None], reach[None] / MARGIN), largest(abs(middle) + reach)
     evidence = screened(problem, block, vector[None], got[None].astype(float), truth, scale, source="sides", **traits)
     is_unknown = ~np.isfinite(middle + reach + got) | (evidence.status == Status.OVERFLOW)
-    return replace(evidence, status=leave_out(filled(evidence.status.shape, Status.RIGHT), is_unknown, Status.KINK))
+    return replace(evidence, status=leave_out(filled(evidence.status, Status.RIGHT), is_unknown, Status.KINK))
 
 
 def _suspects(problem: Problem, block: int, kinks: Array, rng: Random) -> Array:
