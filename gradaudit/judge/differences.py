@@ -23,6 +23,7 @@ _QUICK_ROOT = 6  # at a step of this root of eps, the extrapolated error is near
 _BEND = 2**-10  # of a slope: far more than a curve turns by within a central step, and far less than a kink does
 _HALF_REACH = 16  # times the input; half precision needs long steps to rise above its own rounding
 _FINEST_ULPS = 4  # of the input, since a shorter step is mostly rounded away
+_ROUNDING_ULPS = 16  # of the largest output: what rounding alone leaves in a bar
 _FINEST_DIGITS = 0.75  # of the oracle's; a step that spends more of them leaves none for the slope
 _FINEST_STEP = 1e-300  # clear of the subnormals
 _MIN_RUNGS, _MAX_RUNGS = WINDOW + 1, 80  # two windows to compare; 48 decades
@@ -135,7 +136,7 @@ class Differences:
 
     def rise(self, direction: Direction, step: float) -> Array:
         """From one step behind the point to one step ahead of it."""
-        return self.change(direction, step) - self.change(direction, -step)
+        return piecewise(lambda ahead, behind, y: (ahead - y) - (behind - y), *self.along(direction, (step, -step)), self.y)
 
     def columns(self, indices: Array) -> Estimate:
         """The quick estimate of many Jacobian columns, as arrays of shape (outputs, columns)."""
@@ -186,18 +187,28 @@ class Differences:
         weights: Array | None = None,
         outputs: Array | None = None,
         hint: Array | float | None = None,
+        after: Estimate | None = None,
     ) -> Estimate:
         """An estimate from the whole ladder of steps, for all outputs, for some, or for their sum under `weights`.
 
         A function can have one clean slope at coarse steps and another at fine ones: rounding inside it and a
         narrow dead zone look alike. The slope nearer to `hint` is then the one returned.
+
+        `after` is the quick estimate. If its bars are only rounding, shorter steps would round more, and a long
+        case does without them.
         """
         unit, reach, finest = self._scales(direction)
         longest = float(max(direction.values.max(), -direction.values.min()))
         top = max(unit, _power_of_two(1 / longest)) * (_HALF_REACH if self.is_half else 1)
         bottom = max(_FINEST_ULPS * self.eps * reach, finest * self.eps**_FINEST_DIGITS, _FINEST_STEP)
+        hints = typed(np.nan if hint is None else hint)
+        if after and self.x.size >= LONG and not self.is_narrow:
+            shortest = float(self._quick_steps[-1, 0]) * unit
+            is_rounding = after.bar <= _ROUNDING_ULPS * self.eps * self.size / shortest
+            if (is_rounding & ~(abs(hints - after.value) > ladder.MARGIN * after.bar)).all():
+                bottom = max(bottom, shortest / RATIO)
         count = max(math.ceil((math.log(top) - math.log(bottom)) / math.log(RATIO)), _MIN_RUNGS)
-        steps, hints = _descending(top, count)[-_MAX_RUNGS:], np.asarray(np.nan if hint is None else hint)
+        steps = _descending(top, count)[-_MAX_RUNGS:]
 
         def estimate(plus: Array, minus: Array, size: Array, part: slice) -> tuple[Array, Array]:
             windows = ladder.extrapolate(plus, minus, steps, size, reach, self.eps)

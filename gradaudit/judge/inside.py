@@ -10,6 +10,7 @@ import numpy as np
 from gradaudit.judge.differences import FLOAT32_EPS, Differences, Direction
 from gradaudit.judge.function import Function
 from gradaudit.judge.problem import Problem
+from gradaudit.support.arrays import piecewise
 
 # Relative steps: one that float32 cannot see, one of a few of its ulps, and one that even a long sum shows.
 _FINE, _MIDDLE, _COARSE = 2.0**-32, 2.0**-20, 2.0**-8
@@ -36,8 +37,9 @@ def narrow_inside(oracle: Differences, where: slice = slice(None)) -> float | No
     sizes = oracle.magnitudes[where]
     direction = Direction(where, sizes * np.cos(np.arange(sizes.size, like=sizes) + 0.5))
     fine, middle = (oracle.rise(direction, step) for step in (_FINE, _MIDDLE))
-    mismatch = abs(middle - fine * _MIDDLE / _FINE)
-    noisy = mismatch > np.maximum(_LINEAR * abs(middle), _FLOAT64_NOISE * oracle.size)
+    mismatch = piecewise(lambda near, far: abs(far - near * _MIDDLE / _FINE), fine, middle)
+    floor = _FLOAT64_NOISE * oracle.size
+    noisy = piecewise(lambda gap, far: gap > np.maximum(_LINEAR * abs(far), floor), mismatch, middle)
     if fine.any() and not noisy.any():
         return None
     if np.mean(middle == 0) >= 0.5 and (half := next((e for e in _HALF_EPS if _rounds_to(oracle, where, e)), None)):

@@ -28,7 +28,8 @@ def slopes(problem: Problem, direction: Direction, hint: Array | None = None) ->
     rest = np.flatnonzero(~good & problem.alive)
     if rest.size:
         hint = None if hint is None else hint[rest]
-        found.value[rest], found.bar[rest] = problem.oracle.careful(direction, outputs=rest, hint=hint)
+        after = Estimate(found.value[rest], found.bar[rest])
+        found.value[rest], found.bar[rest] = problem.oracle.careful(direction, outputs=rest, hint=hint, after=after)
     return found
 
 

@@ -112,6 +112,13 @@ def test_a_lone_wrong_entry_is_named_in_a_number_of_calls_that_does_not_grow(dty
     assert counts[1] <= counts[0] + 6
 
 
+def test_a_long_loss_is_spared_the_short_steps_and_keeps_its_resolution():
+    loss = Kernel(lambda x: 1000 + np.sin(x).mean(keepdims=True), lambda dy, x: dy * np.cos(x) / x.size)
+    result, calls = counted(loss, point(LARGE), "float64")
+    assert result.verdict == "pass" and calls < 90
+    assert judge(off_at(loss, [7], 1.01), point(LARGE)).result.worst.index == [7]
+
+
 def test_two_wrong_entries_do_not_put_the_blame_between_them():
     result = judge(off_at(SINE, [1000, 60_000], 0), point(LARGE)).result
     assert result.verdict == "fail" and result.worst.index in ([1000], [60_000])

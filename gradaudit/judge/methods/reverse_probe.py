@@ -183,7 +183,7 @@ class _Probe:
         found = oracle.quick(direction, weights)
         if MARGIN * found.bar[0] <= oracle.accuracy * size:
             return found
-        return oracle.careful(direction, weights=weights, hint=claimed)
+        return oracle.careful(direction, weights=weights, hint=claimed, after=found)
 
     def _cover_the_rest(self) -> None:
         """After a failure. If one projection clears all other entries, the witness shows them at no further cost."""
