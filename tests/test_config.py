@@ -74,20 +74,24 @@ def test_a_known_failure_matches_by_its_draws_and_goes_stale(cli):
     ]
     assert gate.decide([result(), result("pass")], strict=True).code == 0
     assert gate.decide([result(n=4), result("pass")]).code == 1
-    assert stale([result("pass")], known) == list(known)
-    assert stale([result()], known) == stale([result("pass", "float32")], known) == []
-    assert stale([result("pass", n=4), result("unsupported")], known) == []
-    assert stale([result("pass")], known, ["conv2d", "conv3d"]) == []
+    passes = [result("pass")] * 20
+    assert stale(passes, known) == stale([*passes, result(n=4), result("unsupported")], known) == list(known)
+    for spoiler in ("fail", "inconclusive"):
+        assert stale([*passes, result(spoiler)], known) == []
+    assert stale(passes[1:], known) == stale([result("pass", "float32")] * 20, known) == []
+    assert stale(passes, known, ["conv2d", "conv3d"]) == []
+    assert stale(passes, [known[0].model_copy(update={"dtype": ("float16", "bfloat16")})]) == []
 
 
 def test_known_failures_do_not_gate_the_command(cli):
     entries = [
         f'[[known]]\nop = "{op}"\nmode = "forward"\nreason = "about {op}"\n' for op in ("fake_quant", "elu", "lnr")
     ]
-    cli.write("gradaudit.toml", "".join(entries))
-    done = cli("run", "fake_quant", "elu", "--dtype", "float32", "--mode", "forward", "--cases", 1, code=0)
-    assert "1 known in fake_quant: about fake_quant" in done.stdout
-    assert "stale: the known failure of elu" in done.stdout
+    cli.write("gradaudit.toml", "".join(['[run]\ndtypes = "float32"\nmodes = "forward"\n', *entries]))
+    assert "stale" not in cli("run", "elu", "--dtype", "float64", code=0).stdout
+    done = cli("run", "fake_quant", "elu", code=0)
+    assert "known in fake_quant: about fake_quant" in done.stdout
+    assert "stale: the known failure of elu" in done.stdout and done.stdout.count("stale") == 1
     assert "a known failure names an unknown op 'lnr'; did you mean 'lrn'?" in done.stdout
 
 

@@ -21,6 +21,9 @@ def over_catalogue(flags: Mapping[str, Any]) -> Settings:
     return alone(flags if flags["ops"] or flags["tags"] else {**flags, "ops": ["*"]})
 
 
+_KINDS_OF_CASE = ("dtypes", "modes", "executions", "device", "set", "shapes", "inputs", "large", "tolerance", "allow")
+
+
 def over_config(path: Path | None, flags: Mapping[str, Any]) -> Settings:
     """The flags on top of the config file, which is at `path` or else is looked for."""
     given = parsed(flags)
@@ -39,7 +42,7 @@ def over_config(path: Path | None, flags: Mapping[str, Any]) -> Settings:
         specs = [item for spec in ops for item in (result.ops if spec == named else [own.get(spec, spec)])]
         skips_files = bool(ops) and any(not loading.is_name(spec) and spec not in specs for spec in result.ops)
         result = result.updated(ops=specs if ops else None, tags=None if named else (), skips_files=skips_files)
-    return result.updated(**given)
+    return result.updated(**given, is_as_configured=all(given.get(name) in (None, {}) for name in _KINDS_OF_CASE))
 
 
 def over_known(path: Path | None, flags: Mapping[str, Any]) -> Settings:

@@ -101,9 +101,8 @@ def _sweep(audit: Audit, journal: Journal, earlier: list[Result]) -> None:
 
 
 def _print_notes(audit: Audit, run: Run) -> None:
-    entries = audit.settings.known
-    # One shard sees too few cases to call an entry stale.
-    stale = [] if run.shard or not entries else known.stale(run.results, entries, catalogue.ops())
+    entries = audit.settings.known if audit.settings.is_as_configured and not run.shard else ()
+    stale = known.stale(run.results, entries, catalogue.ops()) if entries else []
     notes = [f"stale: the known failure of {', '.join(each.op)} matched no failure: {each.reason}" for each in stale]
     for note in [*audit.notes, *notes]:
         output.console(stderr=audit.settings.format != "table").print(terminal.text(note, "yellow"))

@@ -136,7 +136,9 @@ class Differences:
 
     def rise(self, direction: Direction, step: float) -> Array:
         """From one step behind the point to one step ahead of it."""
-        return piecewise(lambda ahead, behind, y: (ahead - y) - (behind - y), *self.along(direction, (step, -step)), self.y)
+        return piecewise(
+            lambda ahead, behind, y: (ahead - y) - (behind - y), *self.along(direction, (step, -step)), self.y
+        )
 
     def columns(self, indices: Array) -> Estimate:
         """The quick estimate of many Jacobian columns, as arrays of shape (outputs, columns)."""

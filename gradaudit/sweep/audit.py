@@ -75,7 +75,7 @@ class Audit:
     def run(self) -> Run:
         """The results so far, in the order of the plan."""
         results = [self._results[case.id] for case in self.cases if case.id in self._results]
-        settings = self.settings.model_dump(exclude={"known", "out", "first_number", "skips_files"})
+        settings = self.settings.model_dump(exclude={"known", "out", "first_number", "skips_files", "is_as_configured"})
         environment = self._environment | {"seconds": round(time.monotonic() - self._start, 2)}
         is_complete = bool(self._environment) and len(results) == len(self.cases)
         return Run(environment, settings, results, is_complete, self._sweep)

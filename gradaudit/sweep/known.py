@@ -1,5 +1,6 @@
 """Failures that are understood, and should not gate."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from math import inf
@@ -14,6 +15,7 @@ from gradaudit.ops.tables import Table, Words
 from gradaudit.support.errors import UsageError, unknown
 
 _NO_PATTERN = "none"
+_CURED = 20  # cases of each op, dtype, mode and execution, which is what a sweep draws by default
 
 
 class Known(Table):
@@ -89,15 +91,20 @@ def mark(result: Result, known: Sequence[Known]) -> None:
 
 
 def stale(results: Sequence[Result], known: Sequence[Known], other_ops: Iterable[str] = ()) -> list[Known]:
-    """The entries whose cases were judged, and lack the failure that they describe.
-
-    One that also speaks of ops that did not run may still be needed for those.
-    """
+    """The entries that can go, by a sweep that is as wide as its config."""
     unrun = set(other_ops) - {result.op for result in results}
     known = [entry for entry in known if not any(_is_among(op, entry.op) for op in unrun)]
-    failures = [(result, fault) for result in results if result.verdict in FINDINGS for fault in faults_of(result)]
-    unmatched = [entry for entry in known if not any(entry.explains(*failure) for failure in failures)]
-    return [entry for entry in unmatched if any(r.verdict == "pass" and entry.covers(r) for r in results)]
+    return [entry for entry in known if _is_cured(entry, [result for result in results if entry.covers(result)])]
+
+
+def _is_cured(entry: Known, covered: Sequence[Result]) -> bool:
+    """Many defects strike only some draws, so each kind of case that the entry speaks of must pass many times."""
+    ran = [result for result in covered if result.verdict != "unsupported"]
+    if any(result.verdict != "pass" and (not result.known or entry.reason in result.known) for result in ran):
+        return False
+    fields = {"dtype": entry.dtype, "mode": entry.mode, "execution": entry.execution}
+    is_all_run = all({*named} - {"all"} <= {getattr(r, field) for r in covered} for field, named in fields.items())
+    return is_all_run and min(Counter(result.group for result in ran).values(), default=0) >= _CURED
 
 
 def _is_among(name: str, globs: Sequence[str]) -> bool:

@@ -83,6 +83,7 @@ class Settings(FileSettings):
     first_number: int = 0  # of the cases; a replay starts elsewhere
     known: tuple[Known, ...] = ()
     skips_files: bool = False  # the config lists definitions that this sweep does not load
+    is_as_configured: bool = False  # no flag has changed what kinds of case the config asks for
 
     @property
     def numbers(self) -> range:
