@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TextIO
 
+from gradaudit.model.prose import counted
+
 _DELAY, _PERIOD = 2, 0.25  # seconds before the line appears, and between its updates
 _COLUMNS = 80  # of a terminal that does not say
 
@@ -66,7 +68,7 @@ def _paint(stream: TextIO, name: str, done: threading.Event) -> None:
         return
     with suppress(OSError, ValueError):  # the terminal may go, and the check need not
         while not done.is_set():
-            calls = f"{_WORK.calls:,} call{'s' * (_WORK.calls != 1)}"
+            calls = counted(_WORK.calls, "call")
             _write(stream, f"gradaudit: {time.monotonic() - start:.0f} s, {calls}, {_WORK.doing}: {name}")
             done.wait(_PERIOD)
         _write(stream, "")

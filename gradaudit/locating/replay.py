@@ -64,7 +64,7 @@ class Replay:
         args, kwargs = thawed(unit.args), thawed(unit.kwargs)
         recorder.set_random_state(unit.random_before)
         with (
-            recorder.replaying(self._units, outside, precision, stand_in if self._part.is_cut else _really),
+            recorder.replaying(self._units, outside, precision, stand_in if self._part.is_cut else Callee.call),
             recorder.opening(self._part.opened) if self._part.opened else nullcontext(),
         ):
             returned = unit.callee.run(*args, **kwargs)
@@ -94,7 +94,7 @@ class TraceReplay:
                 current[leaf] = thaw("", view) if view else copy(self._stand_ins.constant(leaf, precision))
             return current[leaf]
 
-        with recorder.replaying([part.unit], {}, precision, _really):
+        with recorder.replaying([part.unit], {}, precision, Callee.call):
             for op in trace.ops:
                 arguments = nesting.mapped(
                     op.arguments, lambda it: is_value(it) or recorder.backend.is_tensor(it), thaw
@@ -105,7 +105,3 @@ class TraceReplay:
                         current[value] = tensor
                         left |= {value: copy(tensor)} if value in wanted else {}
             return {name: left[e.value] if e.value in left else thaw("", e.value) for name, e in part.exits.items()}
-
-
-def _really(callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return callee.run(*args, **kwargs)

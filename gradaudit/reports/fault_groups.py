@@ -45,7 +45,7 @@ class Group:
     def extent(self) -> str:
         """How many cases have it, and of which kinds."""
         dtypes, modes = (", ".join(dict.fromkeys(each)) for each in zip(*map(_kind, self.results), strict=True))
-        return f"{len(self.results):,} case{'s' * (len(self.results) > 1)} in {dtypes}; {modes}"
+        return f"{prose.counted(len(self.results), 'case')} in {dtypes}; {modes}"
 
 
 def grouped(results: Iterable[Result]) -> list[Group]:

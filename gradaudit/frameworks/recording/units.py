@@ -37,6 +37,9 @@ class Callee:
     is_stock: bool = False  # the framework's own
     spec: str | None = None  # as module:callable
 
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self.run(*args, **kwargs)
+
 
 @dataclass(eq=False)
 class Unit:

@@ -66,7 +66,7 @@ def intercept(
 
 def switch_off(undo: ExitStack) -> None:
     """Compiling and checkpointing, and nothing else."""
-    intercept(undo, lambda callee, args, kwargs: callee.run(*args, **kwargs), lambda op, args, kw: op(*args, **kw))
+    intercept(undo, Callee.call, lambda op, args, kw: op(*args, **kw))
 
 
 def custom_op(func: Any) -> Callee | None:
