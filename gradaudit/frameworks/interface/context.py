@@ -14,7 +14,7 @@ from gradaudit.support.memory import ran_out
 
 # Seeds, switches and a module's weights belong to the whole process, so its threads take turns.
 _TURN = threading.RLock()
-_BYTES_EACH = 400  # for each number of a case, on a GPU: our vectors, their pieces, and the op in float64
+_BYTES_EACH = 256  # for each number of a case, on a GPU: our vectors, their pieces, and the op in float64
 
 
 class DeviceLost(RuntimeError):
