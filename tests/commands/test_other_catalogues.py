@@ -1,5 +1,6 @@
 """PyTorch's op database, JAX's ops, and their presets."""
 
+import sys
 from dataclasses import replace
 
 import pytest
@@ -62,7 +63,8 @@ def test_awkward_samples_pass(torch, op, dtype, pins):
     assert verdicts(audit(op, dtype, seed=1, pins=pins)) == {"pass"}
 
 
-def test_an_op_that_seeds_itself_is_not_convicted_by_its_other_numbers_in_float64(torch):
+def test_an_op_that_seeds_itself_is_not_convicted_by_its_other_numbers_in_float64(torch, monkeypatch):
+    monkeypatch.setattr(sys, "tracebacklimit", 1, raising=False)  # each torch.manual_seed formats the stack three times
     (result,) = audit("torch.svd_lowrank", "complex64", cases=1, seed=11, method="probe")
     assert (result.verdict, result.oracle) == ("pass", "float32")
 

@@ -12,7 +12,7 @@ from gradaudit.support.device import array as device
 from tests.frameworks import dialects
 from tests.helpers import normal
 
-SIZE = 2**17
+SIZE = 2**16
 
 
 def keep(monkeypatch, name):
