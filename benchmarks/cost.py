@@ -1,4 +1,6 @@
-"""What a check costs at real sizes, in PyTorch: python benchmarks/cost.py [memory [ELEMENTS]|search|tensors|calls]
+"""What a check costs at real sizes, in PyTorch.
+
+    python benchmarks/cost.py [memory [ELEMENTS]|passes|search|tensors|calls]
 
 The memory rows run on a GPU where there is one.
 """
@@ -64,6 +66,30 @@ def seconds(work: Callable[[], Any], repeats: int = 3) -> float:
     return min(once() for _ in range(repeats))
 
 
+def passes() -> None:
+    """On one thread, in float32 forward and backward passes of the op itself."""
+
+    def rms_norm(x: Any, gain: Any) -> Any:
+        return (x.float() * (x.float().square().mean(-1, keepdim=True) + 1e-6).rsqrt()).to(x.dtype) * gain
+
+    def ratio(fn: Callable[..., Any], *shapes: tuple[int, ...]) -> float:
+        leaves = [torch.randn(shape, requires_grad=True) for shape in shapes]
+        halves = [leaf.detach().bfloat16() for leaf in leaves]
+        whole = seconds(lambda: gradaudit.assert_gradients(fn, *halves), 1)
+        return whole / seconds(lambda: torch.autograd.grad(y := fn(*leaves), leaves, torch.ones_like(y)), 5)
+
+    torch.set_num_threads(1)
+    gradaudit.check(torch.sin, torch.ones(3))
+    labels = torch.randint(32000, (64,))
+    rows = {
+        "GELU": ratio(OPS["GELU"], (2000, 1000)),
+        "cross entropy": ratio(lambda x: torch.nn.functional.cross_entropy(x, labels), (64, 32000)),
+        "RMSNorm": ratio(rms_norm, (512, 4096), (4096,)),
+    }
+    for name, count in rows.items():
+        print(f"{name}: a bfloat16 check of two million elements takes {count:.0f} passes")
+
+
 def search() -> None:
     class Sine(torch.autograd.Function):
         @staticmethod
@@ -126,5 +152,5 @@ def calls() -> None:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    for part in sys.argv[1:2] or ["calls", "tensors", "search", "memory"]:
+    for part in sys.argv[1:2] or ["calls", "tensors", "search", "passes", "memory"]:
         globals()[part](*sys.argv[2:])
