@@ -88,7 +88,8 @@ def test_known_failures_do_not_gate_the_command(cli):
         f'[[known]]\nop = "{op}"\nmode = "forward"\nreason = "about {op}"\n' for op in ("fake_quant", "elu", "lnr")
     ]
     cli.write("gradaudit.toml", "".join(['[run]\ndtypes = "float32"\nmodes = "forward"\n', *entries]))
-    assert "stale" not in cli("run", "elu", "--dtype", "float64", code=0).stdout
+    for flag in (["--dtype", "float64"], ["--rtol", 0.1]):
+        assert "stale" not in cli("run", "elu", *flag, code=0).stdout
     done = cli("run", "fake_quant", "elu", code=0)
     assert "known in fake_quant: about fake_quant" in done.stdout
     assert "stale: the known failure of elu" in done.stdout and done.stdout.count("stale") == 1

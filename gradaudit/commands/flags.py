@@ -21,7 +21,10 @@ def over_catalogue(flags: Mapping[str, Any]) -> Settings:
     return alone(flags if flags["ops"] or flags["tags"] else {**flags, "ops": ["*"]})
 
 
-_KINDS_OF_CASE = ("dtypes", "modes", "executions", "device", "set", "shapes", "inputs", "large", "tolerance", "allow")
+# Any other flag may change which cases fail.
+_SAME_CASES = frozenset(
+    {"ops", "tags", "cases", "seed", "strict", "jobs", "timeout", "scheduler", "in_process", "out", "format"}
+)
 
 
 def over_config(path: Path | None, flags: Mapping[str, Any]) -> Settings:
@@ -42,7 +45,9 @@ def over_config(path: Path | None, flags: Mapping[str, Any]) -> Settings:
         specs = [item for spec in ops for item in (result.ops if spec == named else [own.get(spec, spec)])]
         skips_files = bool(ops) and any(not loading.is_name(spec) and spec not in specs for spec in result.ops)
         result = result.updated(ops=specs if ops else None, tags=None if named else (), skips_files=skips_files)
-    return result.updated(**given, is_as_configured=all(given.get(name) in (None, {}) for name in _KINDS_OF_CASE))
+    flagged = result.updated(**given)
+    is_same = all(getattr(flagged, name) == getattr(result, name) for name in given.keys() - _SAME_CASES)
+    return flagged.updated(is_as_configured=is_same)
 
 
 def over_known(path: Path | None, flags: Mapping[str, Any]) -> Settings:
