@@ -20,6 +20,7 @@ from gradaudit.judge.methods import columns
 from gradaudit.judge.problem import one_hot
 from gradaudit.model import dtypes
 from gradaudit.support import memory
+from gradaudit.support.arrays import largest
 from gradaudit.support.errors import OutOfMemory, UsageError, shortage, survivable
 
 _MAX_ENTRIES = 2**30
@@ -113,7 +114,7 @@ def _theoretical(subject: Program) -> list[np.ndarray]:
         # Tracing must not have changed the gradient, as it can where Python decides what to compute.
         rows = np.random.default_rng(0).integers(outputs.size, size=_CHECKED_ROWS)
         eager = np.array([subject.product(True, subject.x, one_hot(outputs.size, i)) for i in rows])
-        allowed = tolerance.ROUNDINGS * subject.limits.eps * tolerance.largest(eager)
+        allowed = tolerance.ROUNDINGS * subject.limits.eps * largest(eager)
         if np.allclose(np.hstack([m[rows] for m in traced]).astype(float), eager, 0, allowed, equal_nan=True):
             return traced
     if not outputs.size and dense.any():
@@ -150,7 +151,7 @@ def _numerical(oracle: Oracle, block: int, delta: float | None) -> np.ndarray:
 
     traced = _traced(program, column, slot.shape, slot.dtype)
     changes = None if traced is None else (traced[0] if len(traced) == 1 else np.hstack(traced))
-    noise = _TRACED_ULPS * differences.eps * tolerance.largest(differences.y)
+    noise = _TRACED_ULPS * differences.eps * largest(differences.y)
     if changes is None or not all(np.allclose(changes[i], eager(i), 0, noise) for i in (0, slot.size - 1)):
         changes = np.empty((slot.size, differences.y.size))
         for index in range(slot.size):
@@ -176,7 +177,5 @@ def _best_step(differences: Differences, where: slice) -> float:
             slope = differences.rise(axis, step) / (2 * step)
             errors[k] += np.nan_to_num(abs(slope - truth.value), nan=np.inf)[np.isfinite(truth.bar)].max(initial=0)
     # The finest step that is about as good as any: it crosses the fewest kinks in the other columns.
-    good_enough = max(
-        _AS_GOOD * errors.min(), differences.eps**_ENOUGH_DIGITS * float(tolerance.largest(differences.y))
-    )
+    good_enough = max(_AS_GOOD * errors.min(), differences.eps**_ENOUGH_DIGITS * float(largest(differences.y)))
     return float(_STEPS[errors <= good_enough][-1])

@@ -13,9 +13,9 @@ from gradaudit.checks.subject.reference import Reference
 from gradaudit.judge.agreement import Truth, disagreement
 from gradaudit.judge.differences import Differences, magnitudes
 from gradaudit.judge.function import Function, Product
-from gradaudit.judge.tolerance import SHAKE, largest
+from gradaudit.judge.tolerance import SHAKE
 from gradaudit.model import dtypes
-from gradaudit.support.arrays import typed
+from gradaudit.support.arrays import largest, typed
 from gradaudit.support.errors import describe, survivable
 
 # Makes the function under audit, or a derivative of it, in an execution and a precision.

@@ -7,7 +7,7 @@ import numpy as np
 from gradaudit.judge import tolerance
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.problem import Problem
-from gradaudit.support.arrays import pieces, total
+from gradaudit.support.arrays import largest, pieces, total
 
 _RESIDUAL = 1 / 4  # of the error: a fit must explain most of it, not merely bring it within tolerance
 _MOSTLY = 0.9  # of the entries must be known, and of a tail be wrong; a few fall within tolerance by chance
@@ -90,6 +90,6 @@ def nonlinear(problem: Problem, block: int) -> bool:
     base = product(vector)
     if not np.array_equal(base, product(vector)):
         return False
-    allowed = _NONLINEAR * tolerance.rounding(problem, tolerance.largest(base))
+    allowed = _NONLINEAR * tolerance.rounding(problem, largest(base))
     gaps = [abs(product(k * vector) / k - base) for k in (-1, 0.5)]
     return any((np.isfinite(gap) & (gap > allowed)).any() for gap in gaps)

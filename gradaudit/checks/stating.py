@@ -13,7 +13,7 @@ from gradaudit.checks.subject.program import Misplaced, Program, or_nan
 from gradaudit.judge.function import Function, Product
 from gradaudit.judge.problem import Origin, Problem
 from gradaudit.judge.streams import Streams
-from gradaudit.judge.tolerance import largest
+from gradaudit.support.arrays import largest
 from gradaudit.support.errors import survivable
 
 

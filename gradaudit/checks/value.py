@@ -31,7 +31,7 @@ def judge_values(subject: Program, bound: float | None) -> Checked:
     counts = sum((tally(ruling.status) for ruling in rulings), Counter[Status]())
     result.judged = counts[Status.RIGHT] + counts[Status.WRONG]
     failures = {output: Spot(ruling, *ruling.failure) for output, ruling in enumerate(rulings) if ruling.failure}
-    spots = failures or {i: Spot(ruling, *ruling.worst()[1]) for i, ruling in enumerate(rulings) if ruling.known.any()}
+    spots = failures or {i: Spot(ruling, *ruling.worst[1]) for i, ruling in enumerate(rulings) if ruling.known.any()}
     if spots:
         output, spot = max(spots.items(), key=lambda item: item[1].error)
         slot, compared = subject.outputs.slots[output], (spot.evidence.theoretical, spot.ruling.numerical)

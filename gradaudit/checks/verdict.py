@@ -15,9 +15,10 @@ from gradaudit.checks.subject.program import Malformed, Misplaced, Program, or_n
 from gradaudit.checks.value import judge_values
 from gradaudit.checks.wording import to_result
 from gradaudit.judge import agreement
-from gradaudit.judge.tolerance import ROUNDINGS, largest
+from gradaudit.judge.tolerance import ROUNDINGS
 from gradaudit.model.causes import Cause
 from gradaudit.model.result import Diagnosis, Entry, Result
+from gradaudit.support.arrays import largest
 from gradaudit.support.errors import backward_raised, describe, is_by_hand, survivable
 
 _PINNED_REPEATS = 8  # a function that has proved random gets a closer look

@@ -1,19 +1,20 @@
 """How accurate one input's gradient is, how fine the check of it was, and what else is worth knowing about it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from gradaudit.judge.differences import Direction
-from gradaudit.judge.evidence import InputReport, Pooled, Ruling, errors
+from gradaudit.judge.evidence import InputReport, Pooled, Ruling
+from gradaudit.judge.fit import Fit, largest_among
 from gradaudit.judge.function import Function
 from gradaudit.judge.ladder import MARGIN, Array
 from gradaudit.judge.problem import Problem
-from gradaudit.judge.status import Status, is_compared
-from gradaudit.judge.tolerance import largest, norm, underflow
-from gradaudit.support.arrays import pieces, piecewise
+from gradaudit.judge.status import Status
+from gradaudit.judge.tolerance import underflow
+from gradaudit.support.arrays import largest, norm, pieces, piecewise
 
 NO_DIGIT = 1 / 5  # a relative error that leaves the first digit in doubt, and that ten roundings in bfloat16 do not
 _CLEAR_BARS = 4 * MARGIN  # an entry this many bars from zero has a first digit
@@ -44,7 +45,8 @@ def relative_error(problem: Problem, report: InputReport) -> float | None:
 
 def of_ruling(ruling: Ruling) -> float | None:
     """The relative error of its judged entries."""
-    return _ratio_of(lambda *piece: (errors(*piece), np.where(is_compared(piece[2]), piece[1], 0)), *ruling.compared)
+    length = math.hypot(*(fit.length for fit in ruling.fits))
+    return math.hypot(*(fit.distance for fit in ruling.fits)) / length if length else None
 
 
 def resolution(report: InputReport) -> float | None:
@@ -52,7 +54,7 @@ def resolution(report: InputReport) -> float | None:
     limits = [found.allowed for found in report.pooled if found.kind != "rounding"]
     for ruling in report.rulings:
         for judged, want, allowed in pieces(ruling.known, ruling.numerical, ruling.tolerance):
-            limits.append(float(np.where(judged & (want != 0), allowed / abs(want), np.inf).min(initial=np.inf)))
+            limits.append(float(np.min(allowed / abs(want), where=judged & (want != 0), initial=np.inf)))
     return least if np.isfinite(least := min(limits, default=np.inf)) else None
 
 
@@ -62,15 +64,16 @@ def lost_digits(problem: Problem, report: InputReport) -> float | None:
         return None
     ruling = report.rulings[0]
     evidence = ruling.evidence
-    compared = (ruling.known | (ruling.status == Status.SENSITIVE)) & np.isfinite(evidence.theoretical)
-    top = max(largest(np.where(known, want, 0)) for want, known in pieces(ruling.numerical, compared))
-    large = piecewise(lambda want, known: known & (abs(want) >= top / 2), ruling.numerical, compared)
-    bar = max(largest(np.where(chosen, bar, 0)) for bar, chosen in pieces(evidence.bar, large))
-    if not top > max(underflow(problem) / NO_DIGIT, _CLEAR_BARS * bar):
+    is_sensitive = ruling.status == Status.SENSITIVE
+    compared = (ruling.known | is_sensitive) & np.isfinite(evidence.theoretical)
+    top = largest_among(ruling.numerical, compared)
+    if ruling.worst[0] <= NO_DIGIT * top / 2 and not is_sensitive.any():
         return None
-    arrays = evidence.theoretical, ruling.numerical, large
-    error = _ratio_of(lambda got, want, at: (np.where(at, got - want, 0), np.where(at, want, 0)), *arrays)
-    return error if error and error > NO_DIGIT + problem.rtol else None
+    large = piecewise(lambda want, known: known & (abs(want) >= top / 2), ruling.numerical, compared)
+    if not top > max(underflow(problem) / NO_DIGIT, _CLEAR_BARS * largest_among(evidence.bar, large)):
+        return None
+    error = Fit.of(evidence.theoretical, ruling.numerical, large).error
+    return error if error > NO_DIGIT + problem.rtol else None
 
 
 def beside(
@@ -89,9 +92,9 @@ def beside(
         bar = np.zeros(truth.shape)
     ours, theirs = (problem.products(vectors, each, float)[:, part] - truth for each in (None, other))
     known = ruling.known.all(0) & np.isfinite(ours + theirs)
-    mine, others, doubt = (_ratio(error[known], truth[known]) for error in (ours, theirs, MARGIN * bar))
-    if mine is None or others is None or doubt is None:
+    if not (length := norm(truth[known])):
         return None
+    mine, others, doubt = (norm(error[known]) / length for error in (ours, theirs, MARGIN * bar))
     return BaselineErrors(mine, others, mine - doubt > within * max(others + doubt, _ROUNDED_ONCE * problem.eps))
 
 
@@ -115,14 +118,3 @@ def _fullest(report: InputReport) -> Ruling | None:
 def _telling(report: InputReport) -> Iterator[Ruling]:
     rulings = [r for r in report.rulings if (r.wrong if report.failure else r.known).any()]
     yield from [ruling for ruling in rulings if not ruling.evidence.is_jacobian] or rulings
-
-
-def _ratio(error: Array, truth: Array) -> float | None:
-    return _ratio_of(lambda *pair: pair, error, truth)
-
-
-def _ratio_of(pair: Callable[..., tuple[Array, ...]], *arrays: Array) -> float | None:
-    """The norm of an error over that of the truth. `pair` gives both for a piece of the arrays."""
-    norms = [[norm(values) for values in pair(*piece)] for piece in pieces(*arrays)]
-    error, truth = (math.hypot(*column) for column in zip(*norms, strict=True))
-    return error / truth if truth else None

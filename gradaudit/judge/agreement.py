@@ -13,9 +13,9 @@ from gradaudit.judge.problem import Origin, Problem
 from gradaudit.judge.rule import rule
 from gradaudit.judge.status import Status, filled, leave_out
 from gradaudit.judge.streams import Streams
-from gradaudit.judge.tolerance import ROUNDINGS, largest
+from gradaudit.judge.tolerance import ROUNDINGS
 from gradaudit.model.dtypes import Limits
-from gradaudit.support.arrays import pieces, piecewise
+from gradaudit.support.arrays import largest, pieces, piecewise
 
 # In ROUNDINGS eps. A sloppy forward pass, such as log(1 + x), still computes the same function. Other random numbers do
 # not, however close the values are.

@@ -63,7 +63,7 @@ class Outcome:
         """The confirmed failure, or else the compared entry with the largest error."""
         if self.failure:
             return self.failure
-        errors = [(*ruling.worst(), ruling) for ruling in self.rulings() if ruling.known.any()]
+        errors = [(*ruling.worst, ruling) for ruling in self.rulings() if ruling.known.any()]
         if not errors:
             return None
         _, at, ruling = max(errors, key=lambda each: each[0])

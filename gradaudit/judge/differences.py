@@ -11,7 +11,7 @@ import numpy as np
 
 from gradaudit.judge import ladder
 from gradaudit.judge.ladder import RATIO, WINDOW, Array, Estimate
-from gradaudit.support.arrays import LONG, compact, pieces, piecewise, spans, total, typed
+from gradaudit.support.arrays import LONG, compact, masked, pieces, piecewise, spans, total, typed
 
 FLOAT32_EPS = 2**-23
 HALF_EPS = 1e-4  # between the eps of float32 and that of float16
@@ -311,7 +311,7 @@ class Differences:
         for values, x, scale in pieces(direction.values, self.x[direction.where], self.magnitudes[direction.where]):
             if (moving := values != 0).any():
                 length, size = abs(values), _finite_size(x)
-                unit, reach = min(unit, (scale / length).min()), max(reach, np.where(moving, size / length, 0).max())
+                unit, reach = min(unit, (scale / length).min()), max(reach, masked(moving, size / length).max())
                 finest = min(finest, (np.minimum(np.where(size > 0, size, scale), 1) / length).min())
         return _power_of_two(unit), float(reach), float(finest)
 
@@ -326,7 +326,7 @@ def _powers_below(sizes: Array) -> Array:
 
 
 def _finite_size(x: Array) -> Array:
-    return np.where(np.isfinite(x), abs(x), 0)
+    return masked(np.isfinite(x), abs(x))
 
 
 def _descending(top: float, count: int) -> Array:

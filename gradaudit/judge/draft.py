@@ -9,7 +9,7 @@ from gradaudit.judge.evidence import Evidence, Ruling, errors
 from gradaudit.judge.ladder import MARGIN, Array
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.status import Status, is_compared
-from gradaudit.support.arrays import peak, piecewise, spans, typed
+from gradaudit.support.arrays import largest, peak, piecewise, spans, typed
 
 _AS_ZERO = 2**-12  # of the largest entry: with a bar this small, an entry within it is known to be zero
 
@@ -77,7 +77,7 @@ class Draft:
         status = np.where(is_zero | ~(2 * allowed >= size), np.uint8(Status.RIGHT), np.uint8(Status.FAINT))
         if (decided := self._decider[at] > 0).any():
             # It agrees only by an allowance that is as large as the whole gradient.
-            whole = np.where(evidence.scale > 0, evidence.scale, tolerance.largest(evidence.vectors, 1) / 2)
+            whole = np.where(evidence.scale > 0, evidence.scale, largest(evidence.vectors, 1) / 2)
             far = np.maximum(whole / 2, 2 * (tolerance.rounding(problem, evidence.scale) + doubt))
             status[decided & (allowed > far)] = Status.SENSITIVE
         status[self.misses(at)] = Status.WRONG

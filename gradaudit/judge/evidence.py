@@ -2,13 +2,15 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from gradaudit.judge.fit import Fit
 from gradaudit.judge.ladder import MARGIN, Array
 from gradaudit.judge.status import Status, is_compared, leave_out, tally
-from gradaudit.support.arrays import peak, piecewise
+from gradaudit.support.arrays import masked, peak, piecewise
 
 # Where the true values come from. With "sides" they span a kink's two slopes, and "values" are of the forward pass.
 Source = Literal["differences", "sides", "witness", "rule", "reference", "values"]
@@ -91,9 +93,15 @@ class Ruling(_ReadOnly):
         sample = self.evidence.sample
         return np.count_nonzero(self.known) / max(sample.product.size if sample else self.status.size, 1)
 
+    @cached_property
+    def fits(self) -> list[Fit]:
+        """Of each row's compared entries."""
+        return list(map(Fit.of, self.evidence.theoretical, self.numerical, self.known))
+
+    @cached_property
     def worst(self) -> tuple[float, tuple[int, ...]]:
         """The largest error of a compared entry, and its place."""
-        return peak(lambda *piece: np.where(is_compared(piece[2]), errors(*piece), -1), *self.compared)
+        return peak(lambda *piece: errors(*piece) - ~is_compared(piece[2]), *self.compared)
 
     def decided(self) -> dict[str, Counter[Status]]:
         """The statuses of the entries that each principle had the last word on."""
@@ -218,7 +226,7 @@ class InputReport:
 
 def errors(theoretical: Array, numerical: Array, status: Array) -> Array:
     """Zero where nothing was compared, infinite where the theoretical value is not finite."""
-    return np.where(is_compared(status), np.fmin(abs(theoretical - numerical), np.inf), 0)
+    return masked(is_compared(status), np.fmin(abs(theoretical - numerical), np.inf))
 
 
 def hidden_share(status: Array, numerical: Array, bar: Array, scale: float) -> tuple[float, Array]:

@@ -4,11 +4,13 @@ Such a function is flat at the finest steps, which would bear out a zero gradien
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from gradaudit.judge.differences import FLOAT32_EPS, Differences, Direction
 from gradaudit.judge.function import Function
+from gradaudit.judge.ladder import Array
 from gradaudit.judge.problem import Problem
 from gradaudit.support.arrays import piecewise
 
@@ -35,18 +37,22 @@ def narrow_inside(oracle: Differences, where: slice = slice(None)) -> float | No
     if oracle.is_narrow or not oracle.y.size:
         return None
     sizes = oracle.magnitudes[where]
-    direction = Direction(where, sizes * np.cos(np.arange(sizes.size, like=sizes) + 0.5))
-    fine, middle = (oracle.rise(direction, step) for step in (_FINE, _MIDDLE))
-    mismatch = piecewise(lambda near, far: abs(far - near * _MIDDLE / _FINE), fine, middle)
-    floor = _FLOAT64_NOISE * oracle.size
-    noisy = piecewise(lambda gap, far: gap > np.maximum(_LINEAR * abs(far), floor), mismatch, middle)
-    if fine.any() and not noisy.any():
-        return None
+    direction = Direction(where, sizes * np.cos(np.arange(sizes.size, like=sizes) + 0.5, dtype=sizes.dtype))
+
+    def is_noisy(near: Array, far: Array) -> Array:
+        return _mismatch(near, far) > np.maximum(_LINEAR * abs(far), _FLOAT64_NOISE * oracle.size)
+
+    # One side clears most functions, and two cancel the curvature of the rest.
+    for measure in (lambda step: oracle.change(direction, 2 * step), partial(oracle.rise, direction)):
+        fine, middle = map(measure, (_FINE, _MIDDLE))
+        noisy = piecewise(is_noisy, fine, middle)
+        if fine.any() and not noisy.any():
+            return None
     if np.mean(middle == 0) >= 0.5 and (half := next((e for e in _HALF_EPS if _rounds_to(oracle, where, e)), None)):
         return half
     coarse = abs(oracle.rise(direction, _COARSE))
     moved = (coarse > _VISIBLE * oracle.size) & (abs(fine) < _JUMP_SHARE * coarse)
-    noisy = (fine == 0) | (noisy & (mismatch > _FLOAT64_NOISE * coarse))
+    noisy = (fine == 0) | (noisy & (_mismatch(fine, middle) > _FLOAT64_NOISE * coarse))
     if not moved.any() or np.mean(noisy[moved]) < 0.5:
         return None
     return FLOAT32_EPS if np.mean(middle[moved] != 0) >= 0.5 or _has_fine_stairs(oracle, direction) else None
@@ -78,6 +84,10 @@ def restated(problem: Problem, eps: float) -> Problem:
     oracle.y = problem.oracle.y
     subject = problem.subject._replace(eps=max(problem.eps, eps))
     return replace(problem, subject=subject, oracle=oracle, find_witness=find_witness, inside=_NAMES[eps], known={})
+
+
+def _mismatch(fine: Array, middle: Array) -> Array:
+    return abs(middle - fine * (_MIDDLE / _FINE))
 
 
 def _stair_width(oracle: Differences, index: int, start: float) -> float:

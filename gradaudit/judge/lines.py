@@ -17,11 +17,11 @@ ENOUGH = 0.75  # of the entries; with this many judged, another line is not wort
 _ALL_OR_NONE = 0.01  # of a gap, within which one half is taken to hold all of it or none
 
 
-def slopes(problem: Problem, direction: Direction, hint: Array | None = None) -> Estimate:
-    """Every output's derivative along a direction, with the whole ladder only for those that need it."""
+def slopes(problem: Problem, direction: Direction, hint: Array | None = None, enough: float = 0) -> Estimate:
+    """Every output's derivative along a direction, with the whole ladder only where the bar is not tight `enough`."""
     found = problem.oracle.quick(direction)
     scale = tolerance.scale_of(problem, found)
-    good = found.bar <= problem.oracle.accuracy * scale / MARGIN
+    good = found.bar <= np.fmax(problem.oracle.accuracy * scale / MARGIN, enough)
     if hint is not None:
         allowed = tolerance.rounding(problem, scale)
         good &= piecewise(lambda got, value, bar: abs(got - value) <= allowed + MARGIN * bar, hint, *found)

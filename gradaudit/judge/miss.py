@@ -15,7 +15,7 @@ from gradaudit.judge.ladder import MARGIN, Array
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.status import Status
 from gradaudit.judge.streams import Random
-from gradaudit.support.arrays import dot
+from gradaudit.support.arrays import dot, largest
 
 
 class Unjudged(NamedTuple):
@@ -69,7 +69,7 @@ class Miss:
     @cached_property
     def length(self) -> float:
         """The vector's largest number."""
-        return float(tolerance.largest(self.vector))
+        return float(largest(self.vector))
 
     @cached_property
     def ceiling(self) -> Array:

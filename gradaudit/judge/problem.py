@@ -11,7 +11,7 @@ from gradaudit.judge.differences import FLOAT32_EPS, HALF_EPS, Differences, Dire
 from gradaudit.judge.function import Function
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.streams import Random, Streams, signed
-from gradaudit.support.arrays import LONG, piecewise, stacked, typed
+from gradaudit.support.arrays import LONG, masked, piecewise, stacked, typed
 
 Found = TypeVar("Found")
 
@@ -120,7 +120,7 @@ class Problem:
 
     def dense_vector(self, block: int, rng: Random) -> Array:
         if self.reverse:
-            vector = piecewise(lambda alive: np.where(alive, signed(rng, alive.size), 0), self.alive)
+            vector = piecewise(lambda alive: masked(alive, signed(rng, alive.size)), self.alive)
         else:
             vector, where = np.zeros(self.x.size, like=self.x), self.blocks[block]
             vector[where] = signed(rng, where.stop - where.start)

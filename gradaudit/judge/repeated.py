@@ -13,7 +13,7 @@ from gradaudit.judge.ladder import Array, Estimate
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.rule import rule
 from gradaudit.judge.screening import screened
-from gradaudit.support.arrays import pieces
+from gradaudit.support.arrays import largest, pieces
 
 
 class Side(NamedTuple):
@@ -29,8 +29,8 @@ def departure(
         where = problem.blocks[block]
         if (got.here[where] == want.here[where]).all():
             continue
-        least = float(tolerance.largest(usual[where]))
-        if _is_rounding(problem, got.here[where], want.here[where], min(least, float(tolerance.largest(vector)))):
+        least = float(largest(usual[where]))
+        if _is_rounding(problem, got.here[where], want.here[where], min(least, float(largest(vector)))):
             continue
         ruling = _ruling(problem, vector, got, want, block, least)
         if not (at := ruling.failure):

@@ -11,7 +11,7 @@ from gradaudit.judge.evidence import Evidence
 from gradaudit.judge.ladder import MARGIN, Array, Estimate
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.status import is_compared
-from gradaudit.support.arrays import LONG, pieces, piecewise, spans, total, typed
+from gradaudit.support.arrays import largest, masked, pieces, piecewise, spans
 
 ROUNDINGS = 10  # rounding errors allowed, in units of eps times the largest entry
 SHAKE = 3  # how far inputs are moved to measure conditioning, in eps
@@ -23,33 +23,12 @@ _LOOSEST_SHARE = 1 / 3  # of an entry of a Jacobian, however large the others in
 PAIRS = 12  # of opposite points that a range is sampled at, after which it seldom grows by more than SLACK
 
 
-def largest(values: Array, axis: int | None = None) -> Array:
-    """The largest finite magnitude, or 0."""
-    if values.size >= LONG and axis != 0:
-        return reduce(np.maximum, (_largest(piece, axis) for (piece,) in pieces(values)))
-    return _largest(typed(values, float), axis)
-
-
-def _largest(values: Array, axis: int | None) -> Array:
-    sizes = abs(values)
-    found = sizes.max(axis, initial=0, keepdims=axis is not None)
-    if math.isfinite(found if axis is None else found.sum()):
-        return found
-    return np.max(sizes, axis, where=np.isfinite(sizes), initial=0, keepdims=axis is not None)
-
-
-def norm(values: Array) -> float:
-    """The 2-norm, also where the squares overflow or underflow."""
-    size = float(largest(values)) or 1
-    return size * math.sqrt(total(lambda piece: np.square(piece / size).sum(), values))
-
-
 def scale_of(problem: Problem, truth: Estimate, axis: int | None = None) -> Array:
     """The size that the largest entry certainly has, among those that the dtype can hold."""
 
     def of_piece(value: Array, bar: Array) -> Array:
         certain = abs(value) - MARGIN * bar
-        held = np.where(certain < problem.huge, certain, 0)
+        held = masked(certain < problem.huge, certain)
         return held.max(axis, initial=0, keepdims=axis is not None)
 
     return reduce(np.maximum, starmap(of_piece, pieces(*truth)))
@@ -113,7 +92,7 @@ def _floors(problem: Problem, evidence: Evidence) -> tuple[Array, Array, Array]:
 def _by_own_size(
     problem: Problem, evidence: Evidence, span: slice, lengths: Array, unseen: Array, residue: Array
 ) -> Array:
-    own = np.where(is_compared(evidence.status[:, span]), abs(evidence.numerical[:, span]), 0)
+    own = masked(is_compared(evidence.status[:, span]), abs(evidence.numerical[:, span]))
     if evidence.source == "sides":  # the size is that of the steeper side
         own = own + np.nan_to_num(MARGIN * evidence.bar[:, span], posinf=0)
     # Terms that cancel in one entry seldom do so in its whole row of a Jacobian, or under another dense vector.

@@ -20,12 +20,13 @@ from gradaudit.frameworks.recording import nesting
 from gradaudit.frameworks.recording.recorder import Recorder
 from gradaudit.frameworks.recording.units import Stop, Unit
 from gradaudit.frameworks.recording.values import Value, closure
-from gradaudit.judge.tolerance import ROUNDINGS, largest
+from gradaudit.judge.tolerance import ROUNDINGS
 from gradaudit.locating.replay import Replay, TraceReplay
 from gradaudit.locating.substitutes import StandIns
 from gradaudit.model import dtypes
 from gradaudit.model.arguments import Args
 from gradaudit.model.options import Options
+from gradaudit.support.arrays import largest
 
 _LARGE_WEIGHT = 2**23  # elements
 

@@ -10,9 +10,9 @@ from gradaudit.frameworks.recording import call_sites
 from gradaudit.frameworks.recording.recorder import Recorder
 from gradaudit.frameworks.recording.units import Stop, Unit
 from gradaudit.frameworks.recording.values import Value, closure
-from gradaudit.judge.tolerance import norm
 from gradaudit.locating.parts import Part
 from gradaudit.model.result import Result
+from gradaudit.support.arrays import norm
 from gradaudit.support.errors import survivable
 
 _MOST = 32  # stops that are tried one by one

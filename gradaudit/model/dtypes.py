@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradaudit.model import names
-from gradaudit.support.arrays import typed
+from gradaudit.support.arrays import LONG, typed
 
 
 class Limits(NamedTuple):
@@ -60,6 +60,12 @@ def coarsest(dtypes: list[str]) -> str:
     """As the dtype of a case, so not float8."""
     dtypes = [name for name in dtypes if not is_float8(name)] or ["float32"]
     return max(dtypes, key=lambda name: (limits(name).eps, is_complex(name)))
+
+
+def cast(values: np.ndarray, kind: np.dtype, copy: bool = True) -> np.ndarray:
+    """For numbers that `kind` holds, or of which any neighbour will do. ml_dtypes is far quicker from float32."""
+    is_slow = values.size >= LONG and values.dtype == float and kind == numpy_dtype("bfloat16")
+    return (values.astype(np.float32) if is_slow else values).astype(kind, copy=copy)
 
 
 def rounded(values: Any, name: str) -> np.ndarray:

@@ -5,6 +5,7 @@ A long vector is kept in float32 where that loses nothing, and is read in pieces
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -43,9 +44,7 @@ def pieces(*arrays: Any) -> Iterator[tuple[Any, ...]]:
     if not arrays[0].ndim or arrays[0].shape[-1] <= _PIECE:
         yield tuple(map(_wide, arrays))
         return
-    is_cut = [np.shape(array)[-1:] == arrays[0].shape[-1:] for array in arrays]
-    for span in spans(*arrays):
-        yield tuple(_wide(array[..., span] if cut else array) for array, cut in zip(arrays, is_cut, strict=True))
+    yield from _cut(arrays, spans(*arrays))
 
 
 def piecewise(function: Callable[..., Array], *arrays: Any, dtype: Any = None) -> Array:
@@ -53,13 +52,18 @@ def piecewise(function: Callable[..., Array], *arrays: Any, dtype: Any = None) -
     if not arrays[0].ndim or arrays[0].shape[-1] <= _PIECE or len(cuts := spans(*arrays)) == 1:
         return typed(function(*map(_wide, arrays)), dtype)
     whole = None
-    for span, piece in zip(cuts, pieces(*arrays), strict=True):
+    for span, piece in zip(cuts, _cut(arrays, cuts), strict=True):
         part = function(*piece)
         if whole is None:
             whole = np.empty((*part.shape[:-1], arrays[0].shape[-1]), dtype or part.dtype, like=part)
         whole[..., span] = part
     assert whole is not None
     return whole
+
+
+def masked(is_kept: Array, values: Array) -> Array:
+    """With zeros for the rest. Most often there is none, and asking is far quicker than choosing."""
+    return values if is_kept.all() else np.where(is_kept, values, 0)
 
 
 def total(function: Callable[..., Any], *arrays: Any) -> Any:
@@ -69,6 +73,27 @@ def total(function: Callable[..., Any], *arrays: Any) -> Any:
 def dot(left: Array, right: Array) -> Any:
     """`left @ right.T`, in float64."""
     return total(lambda a, b: a @ b.T, left, right)
+
+
+def largest(values: Array, axis: int | None = None) -> Array:
+    """The largest finite magnitude, or 0."""
+    if values.size >= LONG and axis != 0:
+        return reduce(np.maximum, (_largest(piece, axis) for (piece,) in pieces(values)))
+    return _largest(typed(values, float), axis)
+
+
+def _largest(values: Array, axis: int | None) -> Array:
+    sizes = abs(values)
+    found = sizes.max(axis, initial=0, keepdims=axis is not None)
+    if math.isfinite(found if axis is None else found.sum()):
+        return found
+    return np.max(sizes, axis, where=np.isfinite(sizes), initial=0, keepdims=axis is not None)
+
+
+def norm(values: Array) -> float:
+    """The 2-norm, also where the squares overflow or underflow."""
+    size = float(largest(values)) or 1
+    return size * math.sqrt(total(lambda piece: np.square(piece / size).sum(), values))
 
 
 def peak(function: Callable[..., Array], *arrays: Any) -> tuple[float, tuple[int, ...]]:
@@ -89,6 +114,12 @@ def compact(values: Array) -> Array:
         return values
     narrow = values.astype(np.float32)
     return narrow if all(((a == b) | (a != a)).all() for a, b in pieces(values, narrow)) else values
+
+
+def _cut(arrays: Sequence[Any], cuts: list[slice]) -> Iterator[tuple[Any, ...]]:
+    is_cut = [np.shape(array)[-1:] == arrays[0].shape[-1:] for array in arrays]
+    for span in cuts:
+        yield tuple(_wide(array[..., span] if cut else array) for array, cut in zip(arrays, is_cut, strict=True))
 
 
 def _wide(array: Any) -> Any:

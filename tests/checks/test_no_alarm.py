@@ -1,10 +1,15 @@
 """Correct gradients at awkward points."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from gradaudit import check
+from gradaudit.model.case import Case, Source
+from gradaudit.ops import catalogue
+from gradaudit.sweep import execute
 from tests.helpers import REAL_DTYPES, normal, tapped, times
 
 SMOOTH = {
@@ -165,3 +170,14 @@ def test_a_function_that_cannot_be_pinned_is_inconclusive_with_a_remedy():
     assert result.verdict == "inconclusive"
     assert "does not repeat" in result.reason
     assert "stateless seed" in result.reason
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (0, "fail"), (1.5, "fail"), (-1, "fail")])
+def test_two_terms_that_cancel_under_several_vectors_raise_no_alarm_and_hide_no_fault(factor, verdict):
+    """A softmax over two numbers. With this seed, one entry's terms cancel under four cotangents in a row."""
+    softmax = catalogue.ops()["softmax"]
+    factors = np.ones((1, 2, 4))
+    factors[0, 1, 1] = factor
+    op = replace(softmax, target=tapped(tf.nn.softmax, lambda dx: dx * tf.constant(factors, dx.dtype)))
+    case = Case("softmax", Source("softmax"), "tensorflow", "bfloat16", "reverse", "eager", seed=905, number=67)
+    assert execute.run(case, op).verdict == verdict

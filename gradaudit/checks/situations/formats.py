@@ -9,8 +9,8 @@ import numpy as np
 from gradaudit.checks.situations.stage import Finding, Findings, Stage
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.repeated import Side
-from gradaudit.judge.tolerance import largest
 from gradaudit.model import dtypes
+from gradaudit.support.arrays import largest
 from gradaudit.support.errors import is_by_hand
 
 # As powers of two: a loss scaler's first factor, and a mean over as many tokens as a large batch has.

@@ -16,9 +16,10 @@ from gradaudit.checks.subject.program import Program, or_nan
 from gradaudit.checks.wording import entry_at
 from gradaudit.judge import accuracy
 from gradaudit.judge.streams import signed
-from gradaudit.judge.tolerance import ROUNDINGS, largest
+from gradaudit.judge.tolerance import ROUNDINGS
 from gradaudit.model.causes import Cause
 from gradaudit.model.result import Diagnosis, Fault, Notice, Result
+from gradaudit.support.arrays import largest
 from gradaudit.support.errors import survivable
 from gradaudit.support.memory import ran_out
 

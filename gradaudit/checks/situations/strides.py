@@ -11,7 +11,8 @@ from gradaudit.checks.subject.program import or_nan
 from gradaudit.judge.agreement import Truth, disagreement
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.repeated import Side
-from gradaudit.judge.tolerance import ROUNDINGS, largest
+from gradaudit.judge.tolerance import ROUNDINGS
+from gradaudit.support.arrays import largest
 from gradaudit.support.errors import survivable
 
 Shape = tuple[int, ...]

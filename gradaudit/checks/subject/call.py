@@ -220,7 +220,7 @@ class Call:
 
 
 def _typed(tensor: Tensor, dtype: str) -> np.ndarray:
-    return tensor.values.astype(dtypes.numpy_dtype(dtype)) if dtypes.is_inexact(dtype) else tensor.values.copy()
+    return dtypes.cast(tensor.values, dtypes.numpy_dtype(dtype)) if dtypes.is_inexact(dtype) else tensor.values.copy()
 
 
 def _find_tensors(backend: Backend, args: Args, dtype: str | None) -> tuple[list[Tensor], list[Found], Any]:

@@ -54,7 +54,7 @@ class Slot:
     def array(self, flat: np.ndarray, copy: bool = True) -> np.ndarray:
         values = flat.reshape(self.shape) if self.is_plain else self._project(self.shaped(flat))
         # A complex view may start at an odd float, and vectorised kernels crash on that.
-        return values.astype(self.kind, copy=copy or self.is_complex)
+        return dtypes.cast(values, self.kind, copy or self.is_complex)
 
     def locate(self, position: int) -> tuple[list[int], str | None]:
         """The index of a flat position, and which part of a complex number it is."""
@@ -88,7 +88,7 @@ class Layout:
 
     def unpack(self, vector: np.ndarray, copy: bool = True) -> list[np.ndarray]:
         if only := self._only:
-            return [vector.reshape(only.shape).astype(only.kind, copy=copy)]
+            return [dtypes.cast(vector.reshape(only.shape), only.kind, copy)]
         return [slot.array(vector[block], copy) for slot, block in self._parts]
 
     def round(self, vector: np.ndarray, compact: bool = False) -> np.ndarray:
@@ -96,7 +96,7 @@ class Layout:
         result = np.empty(self.size, self._compact if compact else float, like=vector)
         with np.errstate(over="ignore"):
             for slot, block in self._parts:
-                result[block] = vector[block].astype(dtypes.numpy_dtype(dtypes.real(slot.dtype)))
+                result[block] = dtypes.cast(vector[block], dtypes.numpy_dtype(dtypes.real(slot.dtype)))
         return result
 
     def locate(self, position: int) -> tuple[Slot, list[int], str | None]:

@@ -51,6 +51,7 @@ class Program:
         self._nested = nested  # it holds a forward pass itself
         self._double = any(dtypes.real(slot.dtype) == "float64" for slot in inputs.slots)
         self._is_handed_copies = False  # the function never sees the input tensors themselves
+        self._on_copies: Native | None = None  # `native` for a forward pass alone, on inputs that it may write into
         self.returned: dict[str, str] = {}  # after the first call, the dtype of each output, differentiable or not
         self.missing: set[int] = set()  # slots whose derivative came back as None
         self.seconds: dict[str, float] = {}  # the fastest call of each kind
@@ -71,12 +72,13 @@ class Program:
         function = target or call.target
         if execution != "eager":
             function = backend.can.traceable(function, execution)
-        constants, positions = call.constants(precision), range(len(call.tensors))
+        constants = call.constants(precision)
         names: list[str] = []
         kinds: dict[str, str] = {}
 
-        def native(*inputs: Any) -> list[Any]:
-            values = list(map(call.handed, positions, call.merge(constants, inputs)))
+        def native(*inputs: Any, are_copies: bool = False) -> list[Any]:
+            given = enumerate(call.merge(constants, inputs))
+            values = [x if are_copies and call.tensors[i].wrt else call.handed(i, x) for i, x in given]
             kept = {}
             for name, leaf in call.results(function, values, precision):
                 if name not in call.left_out:
@@ -86,11 +88,16 @@ class Program:
             names[:] = kept
             return list(kept.values())
 
-        if removal:
-            layout, wide = call.layout(removal.precision), _widened(call, native, precision, removal)
-            return cls(call, wide, layout, call.point, names, execution, under_test, removal=removal)
-        program = cls(call, native, call.layout(precision), call.point, names, execution, under_test)
-        program.returned, program._is_handed_copies = kinds, backend.can.has_writes and not call.stepwise
+        def outermost(inner: Native) -> Native:
+            return _widened(call, inner, precision, removal) if removal else inner
+
+        layout = call.layout(removal.precision if removal else precision)
+        program = cls(call, outermost(native), layout, call.point, names, execution, under_test, removal=removal)
+        if not removal:
+            program.returned, program._is_handed_copies = kinds, backend.can.has_writes and not call.stepwise
+        if layout.size >= LONG:
+            # PyTorch's own copies fault their memory in page by page, which takes longer than most ops.
+            program._on_copies = outermost(partial(native, are_copies=True))
         return program
 
     def differentiated(self, reverse: bool, vector: np.ndarray) -> "Program":
@@ -123,7 +130,9 @@ class Program:
         assert self.removal
         wide = Layout([Slot(s.name, s.shape, dtypes.like(self.removal.precision, s.dtype)) for s in outputs.slots])
         unrounded: Any = self._value if cotangent is None else self._vjp
-        tensors = self._primals(self.x) + ([] if cotangent is None else self.tensors(wide, cotangent))
+        tensors = self._primals(self.x, cotangent is None) + (
+            [] if cotangent is None else self.tensors(wide, cotangent)
+        )
         self._run("other", lambda *given: unrounded.look(given) or [], tensors)
 
     def rounding_to(self, dtype: str) -> "Program":
@@ -134,7 +143,7 @@ class Program:
 
     @cached_property
     def _first(self) -> tuple[Layout, np.ndarray]:
-        arrays = self._run("forward", self._value, self._primals(self.x))
+        arrays = self._run("forward", self._value, self._primals(self.x, is_forward=True))
         layout = Layout([Slot(n, a.shape, a.dtype.name) for n, a in zip(self._output_names, arrays, strict=True)])
         return layout, layout.pack(arrays, compact=True)
 
@@ -169,7 +178,7 @@ class Program:
         return found
 
     def value(self, x: np.ndarray) -> np.ndarray:
-        arrays = self._run("forward", self._value, self._primals(x))
+        arrays = self._run("forward", self._value, self._primals(x, is_forward=True))
         if [array.shape for array in arrays] != self.outputs.shapes:
             raise ValueError("the output's shape changed between calls")
         return self.outputs.pack(arrays)
@@ -208,7 +217,7 @@ class Program:
 
     @cached_property
     def _value(self) -> Native:
-        return self._compiled(self.native)
+        return self._compiled(self._on_copies or self.native)
 
     @cached_property
     def _vjp(self) -> Native:
@@ -229,8 +238,9 @@ class Program:
     def tensors(self, layout: Layout, vector: np.ndarray) -> list[Any]:
         return [self.backend.tensor(array) for array in layout.unpack(vector)]
 
-    def _primals(self, x: np.ndarray) -> list[Any]:
-        return [self.backend.tensor(array) for array in self.inputs.unpack(x, copy=not self._is_handed_copies)]
+    def _primals(self, x: np.ndarray, is_forward: bool = False) -> list[Any]:
+        is_copied = not self._is_handed_copies or (is_forward and self._on_copies is not None)
+        return [self.backend.tensor(array) for array in self.inputs.unpack(x, is_copied)]
 
     def _run(self, kind: str, function: Native, tensors: list[Any]) -> list[Any]:
         progress.count_call()

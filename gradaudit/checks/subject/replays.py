@@ -16,7 +16,8 @@ from gradaudit.judge.agreement import errors
 from gradaudit.judge.differences import magnitudes
 from gradaudit.judge.function import Product
 from gradaudit.judge.streams import signed
-from gradaudit.judge.tolerance import ROUNDINGS, largest
+from gradaudit.judge.tolerance import ROUNDINGS
+from gradaudit.support.arrays import largest
 from gradaudit.support.errors import survivable
 
 _NEARBY = (2**-7, 2**-6)  # of each input: enough to move it in any dtype

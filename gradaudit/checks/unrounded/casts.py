@@ -9,8 +9,8 @@ from gradaudit.checks.subject.program import Program
 from gradaudit.checks.unrounded.versions import CASTS, Versions, coarsest_first
 from gradaudit.judge.differences import magnitudes
 from gradaudit.judge.streams import signed
-from gradaudit.judge.tolerance import largest
 from gradaudit.model import dtypes
+from gradaudit.support.arrays import largest
 from gradaudit.support.errors import survivable
 
 _STEP = 2**-5  # of each input: several ulps in any of the formats

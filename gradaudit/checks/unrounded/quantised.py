@@ -22,8 +22,9 @@ from gradaudit.judge.evidence import InputReport, Pooled
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.streams import signed
-from gradaudit.judge.tolerance import ROUNDINGS, norm, underflow
+from gradaudit.judge.tolerance import ROUNDINGS, underflow
 from gradaudit.model import dtypes
+from gradaudit.support.arrays import norm
 
 _ASIDE = 2**-10  # of each input: off the ties that rounded inputs sit on
 _FINE = {"float64": (2**-28, 1e-4), "float32": (2**-9, 2e-3)}  # a step, and the mismatch that it cannot tell from none

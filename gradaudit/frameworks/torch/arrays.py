@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-import array_api_compat.torch as xp
 import numpy as np
 import torch
 
@@ -32,6 +31,8 @@ def get(tensor: Any) -> np.ndarray:
 
 
 def library() -> Library:
+    import array_api_compat.torch as xp  # late, since only a large check on a GPU needs it
+
     device = CONTEXT.device
     return Library(xp, partial(put, device=device), get, _dtype, partial(_plain, torch.device(device)), _assign, device)
 

@@ -7,7 +7,8 @@ import numpy as np
 from gradaudit.judge import sparse
 from gradaudit.judge.differences import Differences, Direction
 from gradaudit.judge.ladder import MARGIN, Array, Estimate
-from gradaudit.judge.tolerance import ROUNDINGS, largest
+from gradaudit.judge.tolerance import ROUNDINGS
+from gradaudit.support.arrays import largest
 
 _WORTH_SCREENING = 3  # columns; the screen's own test costs as much as these
 _SCREEN_STEPS = 8  # a smooth function's slope changes by fewer relative steps than this over one step

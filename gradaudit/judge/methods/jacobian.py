@@ -16,6 +16,7 @@ from gradaudit.judge.problem import Problem
 from gradaudit.judge.rule import glance, rule
 from gradaudit.judge.screening import screen, screened
 from gradaudit.judge.status import Status, explain, is_compared, is_judged, leave_out, tally
+from gradaudit.support.arrays import largest
 
 _CLEARLY_NONZERO = 4 * MARGIN  # error bars; several times what a comparison allows
 
@@ -76,7 +77,7 @@ def _dense(problem: Problem, block: int, truth: Estimate, status: Array) -> Evid
     if not problem.reverse:
         weights[:, ~known[:, problem.alive].all(1) & known.all(1).any()] = 0
     value, bar = (np.where(known, matrix, 0) for matrix in truth)
-    lengths = tolerance.largest(weights, 1)
+    lengths = largest(weights, 1)
     sums = Estimate(weights @ value, abs(weights) @ (bar * (value != 0)) + lengths * bar.max(0, initial=0))
     # The terms of a sum leave their rounding errors, even if they cancel.
     terms = tolerance.scale_of(problem, Estimate(value, bar))

@@ -1,7 +1,6 @@
 """A reverse-mode product against differences along one direction, and the search for the entry that spoils it."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +11,9 @@ from gradaudit.judge.ladder import Array
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.screening import screen
 from gradaudit.judge.status import Status, explain, is_compared
-from gradaudit.support.arrays import dot, pieces, total
+from gradaudit.support.arrays import dot, largest, masked, norm, pieces, total
 
+_LITTLE = 1 / 4  # of what a sum may miss by anyway: a smaller error bar is not worth the calls to shrink it
 _SIGMAS = 5  # for a sum of errors with random signs
 _WITNESS_SHARE = 1 / 4  # of one entry's tolerance in float32, or in a wider dtype under test
 _STORED_EPS = FLOAT32_EPS / 4  # the typical error of a witness that is kept in float32
@@ -38,6 +38,28 @@ def share(problem: Problem, size: Array, typical: float) -> Array:
     return _WITNESS_SHARE * tolerance.rounding(finest, size) * typical
 
 
+class Claim(NamedTuple):
+    """What the witness predicts along a direction, for each cotangent."""
+
+    sum: Array
+    size: Array  # of the largest entry that moves
+    typical: float  # of the steps
+    noise: Array  # from the witness's own rounding
+    allowed: Array  # if the differences were exact
+
+    @classmethod
+    def of(cls, problem: Problem, steps: Array, witness: Array) -> "Claim":
+        sums, squares, size = np.zeros((3, len(witness)))
+        for piece, step in pieces(witness, steps):
+            moving = masked(step != 0, piece)
+            sums, size = sums + moving @ step, np.maximum(size, largest(moving, 1)[:, 0])
+            if witness.dtype == np.float32:
+                squares = squares + np.square(moving) @ np.square(step)
+        typical = total(lambda step: abs(step).sum(), steps) / np.count_nonzero(steps)
+        noise = _SIGMAS * np.maximum(problem.witness().eps * size * norm(steps), _STORED_EPS * np.sqrt(squares))
+        return cls(sums, size, typical, noise, noise + share(problem, size, typical))
+
+
 @dataclass(frozen=True)
 class Projection:
     """Each sum has a number for each cotangent."""
@@ -47,56 +69,37 @@ class Projection:
     outputs: Array  # their statuses; those that crossed a kink are left out of the sums
     cotangents: Array
     witness: Array
-    measured: Array
+    claim: Claim
+    gap: Array  # what it predicts, less what was measured
     scatter: Array  # the error that the differences may have
 
     @classmethod
     def along(cls, problem: Problem, block: int, direction: Direction, products: Products) -> "Projection":
+        cotangents, _, witness = products
+        claim = Claim.of(problem, direction.values, witness)
+        enough = _LITTLE / _SIGMAS * min(claim.allowed / [norm(row) for row in cotangents])
         # A narrow oracle has no digits to spare, and the ladder finds the long steps that lose the fewest.
-        slopes = problem.oracle.careful(direction) if problem.oracle.is_narrow else lines.slopes(problem, direction)
+        oracle = problem.oracle
+        slopes = oracle.careful(direction) if oracle.is_narrow else lines.slopes(problem, direction, enough=enough)
         outputs = screen(problem, block, slopes, tolerance.scale_of(problem, slopes))
         outputs = explain(outputs, ~problem.alive, Status.NOT_FINITE)
-        cotangents, _, witness = products
         rough = ~is_compared(outputs)
         slopes.value[rough] = slopes.bar[rough] = 0
         measured = dot(cotangents, slopes.value)
         scatter = _SIGMAS * np.sqrt(total(lambda weights, bar: np.square(weights * bar).sum(1), cotangents, slopes.bar))
-        if problem.oracle.is_narrow:
+        if oracle.is_narrow:
             # Outputs that share a rounded mean err together, and the positive cotangent adds that up.
             scatter += abs(dot(cotangents, slopes.bar))
         del slopes
         if rough.any() and not rough.all():
             cotangents = cotangents * ~rough
             witness = problem.products(cotangents, problem.witness(), witness.dtype)[:, direction.where]
-        return cls(problem, direction, outputs, cotangents, witness, measured, scatter)
+            claim = Claim.of(problem, direction.values, witness)
+        return cls(problem, direction, outputs, cotangents, witness, claim, claim.sum - measured, scatter)
 
-    @cached_property
-    def gap(self) -> Array:
-        """What the witness predicts, less what was measured."""
-        return total(lambda w, v: np.where(v != 0, w, 0) @ v, self.witness, self.direction.values) - self.measured
-
-    @cached_property
-    def size(self) -> Array:
-        """Of the largest entry that moves."""
-        moving = (np.where(v != 0, w, 0) for w, v in pieces(self.witness, self.direction.values))
-        return np.max([tolerance.largest(piece, 1)[:, 0] for piece in moving], 0)
-
-    @cached_property
-    def typical(self) -> float:
-        return total(lambda v: abs(v).sum(), self.direction.values) / np.count_nonzero(self.direction.values)
-
-    @cached_property
-    def noise(self) -> Array:
-        values = self.direction.values
-        error = self.problem.witness().eps * self.size * tolerance.norm(values)
-        if self.witness.dtype == np.float32:
-            squares = total(lambda w, v: np.square(np.where(v != 0, w * v, 0)).sum(1), self.witness, values)
-            error = np.maximum(error, _STORED_EPS * np.sqrt(squares))
-        return self.scatter + _SIGMAS * error
-
-    @cached_property
+    @property
     def allowed(self) -> Array:
-        return self.noise + share(self.problem, self.size, self.typical)
+        return self.claim.allowed + self.scatter
 
     @property
     def missed(self) -> Array:

@@ -21,7 +21,7 @@ from gradaudit.judge.principles.terms import is_ignored
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.screening import screened
 from gradaudit.judge.status import Status, filled, is_among, is_compared, merged, tally
-from gradaudit.support.arrays import peak, piecewise, total
+from gradaudit.support.arrays import masked, peak, piecewise, total
 
 _ROUNDS = 6  # of projections, each over the entries that the last one could not speak for
 _FEW, _SAMPLED = 0.25, 24  # where projections vouch for less than this share, this many entries get a ladder each
@@ -166,8 +166,8 @@ class _Probe:
         self.row, witness = row, (found or self).witness[row]
         cotangent = None if found is None or found.cotangents is self.cotangents else found.cotangents[row]
         # The witness is not verified yet, so its size counts only as far as its largest entry is borne out.
-        size, (largest,) = peak(lambda piece, moves: np.where(moves, abs(piece), 0), witness, self.waiting)
-        chosen = sorted({largest, *map(int, entries)})
+        size, (steepest,) = peak(lambda piece, moves: masked(moves, abs(piece)), witness, self.waiting)
+        chosen = sorted({steepest, *map(int, entries)})
         vector = self.cotangents[row] if cotangent is None else cotangent
         estimates = [self._measure(vector, entry, witness[entry], size) for entry in chosen]
         ruling = self._rule(self._sample(np.array(chosen), Estimate(*np.hstack(estimates)), row, cotangent))
@@ -181,7 +181,7 @@ class _Probe:
         if has_spare_digits and (found := oracle.confirm(direction.where.start, weights, claimed)):
             return found
         found = oracle.quick(direction, weights)
-        if MARGIN * found.bar[0] <= oracle.accuracy * size:
+        if MARGIN * found.bar[0] <= max(oracle.accuracy, min(self.problem.eps, FLOAT32_EPS) / 4) * size:
             return found
         return oracle.careful(direction, weights=weights, hint=claimed, after=found)
 
@@ -194,7 +194,7 @@ class _Probe:
         found = self._projection(self.waiting) if self.waiting.any() else None
         if not found or found.missed.any() or not is_compared(found.outputs).all():
             return
-        self._vouch(self.waiting, found.allowed[0] / found.typical)
+        self._vouch(self.waiting, found.allowed[0] / found.claim.typical)
         if is_compared(self.covered).mean() >= lines.ENOUGH:
             first = self.rulings[0]
             rest = first if first.evidence.source == "witness" else rule.glance(self.problem, self._against_witness())
@@ -212,7 +212,7 @@ class _Probe:
         has_kinks = (found.outputs == Status.KINK).any()
         summed = self._summed(found, has_kinks)
         if (has_missed or has_kinks) and (held := self.waiting & ~lines.steady(self.problem, self.block)).any():
-            self._vouch(summed & ~held & (not has_missed), allowed / found.typical)
+            self._vouch(summed & ~held & (not has_missed), allowed / found.claim.typical)
             self.covered[held] = Status.BEFORE_KINK
             self.covered[held & awkward(self.problem).found[self.where]] = Status.KINK
             self.waiting &= ~held & (self.covered != Status.RIGHT)
@@ -221,7 +221,7 @@ class _Probe:
             return
         absent = Status.BEFORE_KINK if has_kinks else Status.NOISY if self.problem.alive.any() else Status.NOT_FINITE
         self.covered[self.waiting & ~summed] = absent
-        self._vouch(summed, (abs(found.gap).max() if has_missed else allowed) / found.typical)
+        self._vouch(summed, (abs(found.gap).max() if has_missed else allowed) / found.claim.typical)
         # A few huge entries blunt the sum for all the others.
         small = summed & piecewise(lambda piece: abs(piece) < _CLEARLY * self.resolution, self.witness[0])
         is_blunt = np.count_nonzero(small & (self.witness[0] != 0)) > np.count_nonzero(summed & ~small) > 0
@@ -249,7 +249,7 @@ class _Probe:
             return False
         if rule.is_wrong_witness(found.witness[row, entry], look.numerical[at], look.tolerance[at]):
             raise rule.WrongWitness
-        far = max(_FAR_OFF * found.allowed[row], _ENTRY_SHARE * found.size[row] * found.typical)
+        far = max(_FAR_OFF * found.allowed[row], _ENTRY_SHARE * found.claim.size[row] * found.claim.typical)
         self.missed, self.far_off = True, self.far_off or bool(gap > far)
         return True
 

@@ -12,7 +12,7 @@ from gradaudit.judge.methods.projection import Products, Projection
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.status import is_compared
 from gradaudit.judge.streams import signed
-from gradaudit.judge.tolerance import largest
+from gradaudit.support.arrays import largest
 
 _MANY = 16  # inputs
 _FEWEST = 4  # in a group; with fewer, halving it again saves nothing
@@ -49,13 +49,14 @@ def _verified(problem: Problem, products: Products, blocks: list[int]) -> Iterat
     found = Projection.along(problem, blocks[0], Direction(slice(None), values), products)
     # Each input's largest term, for each cotangent.
     terms = np.array([largest(products.witness[:, where], 1)[:, 0] * abs(values[where]).mean() for where in parts])
-    allowed = found.noise + projection.share(problem, terms.min(0), 1)
+    noise = found.scatter + found.claim.noise
+    allowed = noise + projection.share(problem, terms.min(0), 1)
     if not (is_compared(found.outputs).all() and (abs(found.gap) <= allowed).all()):
         for half in (blocks[: len(blocks) // 2], blocks[len(blocks) // 2 :]):
             yield from _verified(problem, products, half)
         return
     for block, where, term in zip(blocks, parts, terms[:, 0], strict=True):
-        if found.noise[0] <= _SHARP * term:
+        if noise[0] <= _SHARP * term:
             entry = int(abs(products.witness[0, where]).argmax())
             step, value = values[where][entry], products.witness[0, where][entry]
             yield block, Vouched(entry, Estimate(value - found.gap[:1] / step, allowed[:1] / abs(MARGIN * step)))

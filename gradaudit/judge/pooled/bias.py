@@ -9,12 +9,13 @@ import numpy as np
 from gradaudit.judge.awkward import awkward
 from gradaudit.judge.differences import Direction
 from gradaudit.judge.evidence import InputReport, Pooled, Ruling
+from gradaudit.judge.fit import Fit, largest_among
 from gradaudit.judge.ladder import MARGIN, Array
 from gradaudit.judge.problem import FAR, Problem
 from gradaudit.judge.status import Status
 from gradaudit.judge.streams import Random
-from gradaudit.judge.tolerance import largest, underflow
-from gradaudit.support.arrays import dot, pieces, piecewise, total
+from gradaudit.judge.tolerance import underflow
+from gradaudit.support.arrays import dot, largest, piecewise
 
 _CONSTANTS = 1.5  # in eps: three constants that the dtype rounds, all the same way
 _SIGMAS = 5
@@ -22,15 +23,6 @@ _FEWEST_POINTS, _POINTS = 4, 16  # to see that there is no bias, and to be sure 
 _SCALES = (1, 0.5, 0.25)  # of the inputs; an output that saturates rounds one way, and only at one of these
 _LARGE = 1 / 8  # of the largest entry
 _TRUSTED = 1 / 4  # in eps: the bias of a witness, or the bar of a slope, that is too small to matter
-
-
-class _Fit(NamedTuple):
-    """Computed entries as a multiple of true ones."""
-
-    bias: float
-    error: float  # relative, in the 2-norm
-    size: float  # of the largest true entry
-    sum: float  # of the true entries, each weighted by its share of that
 
 
 class _Sample(NamedTuple):
@@ -73,31 +65,13 @@ def _from_entries(problem: Problem, report: InputReport, formula: float, allowed
 
 def value_bias(problem: Problem) -> float:
     """A rounded constant that is raised to a power biases a sound gradient by many eps, and the value with it."""
-    return abs(_fit(problem.subject.value(problem.x), problem.oracle.y, problem.alive).bias)
+    return abs(Fit.of(problem.subject.value(problem.x), problem.oracle.y, problem.alive).bias)
 
 
-def _fit(got: Array, want: Array, known: Array) -> _Fit:
-    if not (size := _largest_of(want, known)):
-        return _Fit(0, 0, 0, 0)
-
-    def products(got: Array, want: Array, known: Array) -> Array:
-        unit, error = (np.where(known, each, 0) / size for each in (want, got - want))  # squares may overflow
-        return np.array([unit @ unit, error @ unit, error @ error])
-
-    square, along, residual = total(products, got, want, known).tolist()
-    return _Fit(along / square, (residual / square) ** 0.5, size, square * size)
-
-
-def _largest_of(values: Array, known: Array) -> float:
-    return float(max(largest(np.where(chosen, piece, 0)) for piece, chosen in pieces(values, known)))
-
-
-def _clear_entries(problem: Problem, ruling: Ruling) -> Iterator[_Fit]:
+def _clear_entries(problem: Problem, ruling: Ruling) -> Iterator[Fit]:
     """For each vector whose true entries are known well enough to show a bias."""
-    evidence = ruling.evidence
-    for row, judged in enumerate(ruling.known):
-        fit = _fit(evidence.theoretical[row], ruling.numerical[row], judged)
-        if problem.eps * fit.size > max(MARGIN * _largest_of(evidence.bar[row], judged), underflow(problem)):
+    for fit, bar, judged in zip(ruling.fits, ruling.evidence.bar, ruling.known, strict=True):
+        if problem.eps * fit.size > max(MARGIN * largest_among(bar, judged), underflow(problem)):
             yield fit
 
 
@@ -110,7 +84,7 @@ def _witness_bias(problem: Problem, dense: list[Ruling]) -> float:
         evidence, judged = ruling.evidence, ruling.known[0]
         if evidence.source == "differences" and ruling.numerical[0, judged].any():
             got = witness.product(problem.x, evidence.vectors[0])[problem.part(evidence.block)]
-            biases.append(abs(_fit(got[evidence.entry(slice(None))], ruling.numerical[0], judged).bias))
+            biases.append(abs(Fit.of(got[evidence.entry(slice(None))], ruling.numerical[0], judged).bias))
     return float(np.max(biases))
 
 
@@ -161,11 +135,11 @@ def _sample(problem: Problem, block: int, point: Array, vector: Array, by_witnes
     return _Sample((1 + fit.bias) * fit.sum, factor * fit.sum, scatter) if factor else None
 
 
-def _fit_at(problem: Problem, block: int, point: Array, vector: Array) -> _Fit:
+def _fit_at(problem: Problem, block: int, point: Array, vector: Array) -> Fit:
     """Of the product under test to the most precise one."""
     best = problem.witness().product(point, vector)[problem.part(block)]
     got = problem.subject.product(point, vector)[problem.part(block)] if problem.find_witness() else best
-    return _fit(got, best, np.isfinite(got) & np.isfinite(best))
+    return Fit.of(got, best, np.isfinite(got) & np.isfinite(best))
 
 
 def _true_factor(problem: Problem, block: int, point: Array, vector: Array) -> float | None:

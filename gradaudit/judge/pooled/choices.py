@@ -19,7 +19,8 @@ from gradaudit.judge.rule import rule
 from gradaudit.judge.screening import screened
 from gradaudit.judge.status import Status, filled, leave_out
 from gradaudit.judge.streams import Random
-from gradaudit.judge.tolerance import ROUNDINGS, largest, norm, underflow
+from gradaudit.judge.tolerance import ROUNDINGS, underflow
+from gradaudit.support.arrays import largest, norm
 
 _LOOKS, _LOOKS_IF_LARGE = 16, 4  # at the inputs of a probe, for eight calls each
 _LEVELS = 8  # that are tried alone, if moving all at once crosses a kink in every output

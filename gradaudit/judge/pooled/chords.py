@@ -11,8 +11,7 @@ import numpy as np
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.streams import Random
-from gradaudit.judge.tolerance import norm
-from gradaudit.support.arrays import piecewise, total
+from gradaudit.support.arrays import norm, piecewise, total
 
 LONGEST = 1 / 4  # of each input
 _ROOTS, _CUBE_ROOT, _SHORTEST_ULPS = 64, 1 / 3, 2  # steps run from this many times the root of eps to a few ulps

@@ -20,8 +20,8 @@ from gradaudit.judge.rule import rule
 from gradaudit.judge.screening import screened
 from gradaudit.judge.status import Status
 from gradaudit.judge.streams import Random, signed
-from gradaudit.judge.tolerance import SHAKE, largest, norm, underflow
-from gradaudit.support.arrays import dot, total
+from gradaudit.judge.tolerance import SHAKE, underflow
+from gradaudit.support.arrays import dot, largest, norm, total
 
 RESOLVED = 1 / 4  # of the gradient: sums that allow more than this vouch for nothing
 _WORTH = 2**-8  # of the gradient: entries that could hide more than this get sums

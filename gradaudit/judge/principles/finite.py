@@ -10,7 +10,8 @@ from gradaudit.judge.miss import Miss, Offers, Range, Unjudged
 from gradaudit.judge.problem import Problem, once
 from gradaudit.judge.status import Status
 from gradaudit.judge.streams import Random, signed
-from gradaudit.judge.tolerance import PAIRS, SHAKE, largest
+from gradaudit.judge.tolerance import PAIRS, SHAKE
+from gradaudit.support.arrays import largest
 
 _DIGITS = np.array([0.25, 0.5, 0.75])  # three ever shorter distances, as powers of eps
 _STEEPER = 1.2  # even a logarithm grows by more than this from one to the next

@@ -7,7 +7,7 @@ from gradaudit.judge.ladder import Array
 from gradaudit.judge.miss import Miss, Offers, Unjudged
 from gradaudit.judge.status import Status
 from gradaudit.judge.streams import Random, signed
-from gradaudit.judge.tolerance import largest
+from gradaudit.support.arrays import largest
 
 # Steps from 2% of an input to 40 times it, at an odd ratio, so that they do not land on the stairs' edges.
 _STAIR_STEPS = [side * 0.61 * 2.0**power for side in (1, -1) for power in range(-5, 7)]

@@ -6,7 +6,8 @@ from gradaudit.judge.differences import FLOAT32_EPS
 from gradaudit.judge.miss import Miss, Offers, Range, Unjudged
 from gradaudit.judge.status import Status
 from gradaudit.judge.streams import Random
-from gradaudit.judge.tolerance import SLACK, largest
+from gradaudit.judge.tolerance import SLACK
+from gradaudit.support.arrays import largest
 
 _NOISY = 1e-8  # a relative error bar that float64 arithmetic stays far below
 _COUPLED = 16  # outputs that move together

@@ -9,11 +9,12 @@ from gradaudit.judge.ladder import Array
 from gradaudit.judge.miss import Miss, Offers
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.streams import Random, signed
-from gradaudit.judge.tolerance import ROUNDINGS, largest, sum_drift, underflow
+from gradaudit.judge.tolerance import ROUNDINGS, sum_drift, underflow
+from gradaudit.support.arrays import largest
 
 EXPONENTIAL = 5  # halving the input makes such a tail more than this much steeper, and one like atan's 4 times
 _BORROWED = 6  # in eps of an entry's size elsewhere: the error of a rounded intermediate, and of a few steps after it
-_VECTORS = 4  # after which an entry that has cancelled under each is rare
+_VECTORS = 8  # two terms cancel under every other one, and a sweep meets thousands of such entries
 _HALVINGS = 8  # from the flattest tail that float32 can hold to the steep region
 _POWER_HALVINGS = 2  # for an entry that does not grow exponentially
 _OFFSETS = (1, 4, 16, 64)  # times a typical input, to leave a zero; the last reaches 1 at least
