@@ -67,7 +67,7 @@ def lost_digits(problem: Problem, report: InputReport) -> float | None:
     is_sensitive = ruling.status == Status.SENSITIVE
     compared = (ruling.known | is_sensitive) & np.isfinite(evidence.theoretical)
     top = largest_among(ruling.numerical, compared)
-    if ruling.worst[0] <= NO_DIGIT * top / 2 and not is_sensitive.any():
+    if not top or (ruling.worst[0] <= NO_DIGIT * top / 2 and not is_sensitive.any()):
         return None
     large = piecewise(lambda want, known: known & (abs(want) >= top / 2), ruling.numerical, compared)
     if not top > max(underflow(problem) / NO_DIGIT, _CLEAR_BARS * largest_among(evidence.bar, large)):

@@ -75,3 +75,11 @@ def test_an_unused_output_whose_share_dwarfs_the_others():
     for seed in range(4):
         x = torch.tensor(30 * normal(5, 5, seed=seed), dtype=torch.bfloat16)
         assert check(lambda x: torch.var_mean(x, 1), x, seed=seed).verdict == "pass"
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (1.1, "fail")])
+def test_a_large_op_may_write_into_its_input(factor, verdict):
+    x = torch.linspace(-1, 1, 2**16, dtype=torch.float64)
+    before = x.clone()
+    assert check(lambda x: x.mul_(2).sin() + (factor - 1) * x.detach(), x).verdict == verdict
+    assert torch.equal(x, before)

@@ -119,6 +119,14 @@ def test_a_long_loss_is_spared_the_short_steps_and_keeps_its_resolution():
     assert judge(off_at(loss, [7], 1.01), point(LARGE)).result.worst.index == [7]
 
 
+def test_a_bar_far_below_what_a_sum_allows_needs_no_ladder_and_hides_no_fault():
+    loss = Kernel(lambda x: 0.15 + np.sin(x).mean(keepdims=True), lambda dy, x: dy * np.cos(x) / x.size)
+    result, calls = counted(rounded_once(loss), x := point(LARGE), "bfloat16")
+    assert (result.verdict, result.judged) == ("pass", LARGE) and calls < 25  # a ladder takes 16 more
+    assert judge(rounded_once(off_at(loss, [7], 1.3)), x, "bfloat16").result.worst.index == [7]
+    assert judge(rounded_once(loss.scaled(1 + SMALLEST_FAULT["bfloat16"])), x, "bfloat16").result.verdict == "fail"
+
+
 def test_two_wrong_entries_do_not_put_the_blame_between_them():
     result = judge(off_at(SINE, [1000, 60_000], 0), point(LARGE)).result
     assert result.verdict == "fail" and result.worst.index in ([1000], [60_000])
