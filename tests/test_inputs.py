@@ -10,6 +10,7 @@ from safetensors.numpy import save_file
 
 from gradaudit.ops import inputs
 from gradaudit.support.errors import UsageError
+from tests.helpers import ROOT
 
 X, GAIN, LABELS = np.arange(6.0).reshape(2, 3), np.ones(3, "float32"), np.array([1, 0])
 
@@ -198,3 +199,13 @@ def test_a_fault_that_only_the_real_inputs_reach(cli):
     (result,) = cli.results("run", "ops:square", "--inputs", "real.npz", "--out", "out.json", code=1)
     assert (result["dtype"], result["shapes"], result["worst"]["theoretical"]) == ("float32", {"x": [2]}, 10000)
     assert "--inputs real.npz" in cli("report", "out.json").stdout
+
+
+def test_a_saved_case_and_a_saved_culprit_of_version_1_open_whole():
+    (x,) = inputs.read(path := ROOT / "tests/data/case-v1.npz", lambda x: x).args.args
+    np.testing.assert_array_equal(x.values, np.load(path)["input/x"])
+    stored, found = np.load(path := ROOT / "tests/data/culprit-v1.npz"), inputs.read(path, norm)
+    x, up, scale = found.args.args
+    assert (x.dtype, x.strides, up.strides, scale) == ("float32", None, (1, 3), 2.0)
+    for key, array in {"input/x": x.values, "input/up": up.values, "upstream/y": found.upstream["y"]}.items():
+        np.testing.assert_array_equal(array, stored[key])
