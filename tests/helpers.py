@@ -79,7 +79,7 @@ def strict_json(text):
 def environment(extras=False):
     """For a new process. Unless it needs the extras, it gets none of those that TensorFlow takes 2 s to import."""
     inherited = {k: v for k, v in os.environ.items() if k not in ("TF_CPP_MIN_LOG_LEVEL", "FORCE_COLOR")}
-    paths = [ROOT] if extras else [ROOT / "tests/data/plain_install", ROOT]
+    paths = [ROOT / "tests/data/plain_install"] * (not extras) + [ROOT / "tests/data/quick_start", ROOT]
     search = os.pathsep.join(filter(None, [*map(str, paths), os.environ.get("PYTHONPATH")]))
     return inherited | {"COLUMNS": "80", "PYTHONPATH": search}
 

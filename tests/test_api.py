@@ -56,6 +56,7 @@ def test_assert_gradients_does_not_let_an_unjudged_result_pass():
         gradaudit.assert_gradients(tf.signal.rfft3d, normal(2, 2, 2), allow_inconclusive=True)
 
 
+@pytest.mark.slow
 def test_parametrize_turns_definitions_into_tests(cli):
     cli.write(
         "test_mine.py",

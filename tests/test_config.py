@@ -83,6 +83,7 @@ def test_a_known_failure_matches_by_its_draws_and_goes_stale(cli):
     assert stale(passes, [known[0].model_copy(update={"dtype": ("float16", "bfloat16")})]) == []
 
 
+@pytest.mark.slow
 def test_known_failures_do_not_gate_the_command(cli):
     entries = [
         f'[[known]]\nop = "{op}"\nmode = "forward"\nreason = "about {op}"\n' for op in ("fake_quant", "elu", "lnr")

@@ -4,6 +4,8 @@ import ast
 import subprocess
 import sys
 
+import pytest
+
 from tests.helpers import ROOT
 
 PACKAGE = ROOT / "gradaudit"
@@ -25,6 +27,7 @@ def test_the_judging_code_names_its_numbers():
     assert len(unnamed) <= 30, sorted(unnamed)
 
 
+@pytest.mark.slow
 def test_the_tests_of_the_judge_need_no_framework():
     # With None in its place, importing a module raises. The slow tests are only imported.
     code = (

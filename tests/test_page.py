@@ -59,6 +59,7 @@ def listed(page):
     return page.locator("#cases .name").all_inner_texts()
 
 
+@pytest.mark.slow
 def test_it_shows_a_failure_and_keeps_names_as_text(opened):
     page = opened(HOSTILE)
     assert page.title() == "gradaudit report"
@@ -70,6 +71,7 @@ def test_it_shows_a_failure_and_keeps_names_as_text(opened):
     assert [name.partition("/float32")[0] for name in listed(page)] == [NAMES[1]]
 
 
+@pytest.mark.slow
 def test_it_filters_fifty_thousand_results(opened):
     page = opened(run(*(result(f"op{i % 500}", "pass" if i % 100 else "fail", i) for i in range(50_000))))
     page.select_option("#status", "fail")
@@ -101,6 +103,7 @@ def test_every_number_is_in_view_and_beside_its_own_case(opened, width):
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
+@pytest.mark.slow
 def test_the_address_holds_the_state_through_back_and_reload(opened):
     page = opened()
     page.select_option("#status", "pass")

@@ -69,6 +69,7 @@ def test_workers_are_replaced_after_their_share_of_tasks(output):
     """) == ["3"]
 
 
+@pytest.mark.slow
 def test_a_worker_whose_memory_has_grown_is_replaced_and_no_task_is_lost(output):
     assert output("""
         with Pool(PoolOptions([], 100, False), 1) as pool:
@@ -76,6 +77,7 @@ def test_a_worker_whose_memory_has_grown_is_replaced_and_no_task_is_lost(output)
     """) == ["1 1 1 2 2 3 3"]
 
 
+@pytest.mark.slow
 def test_a_clean_exit_a_raised_interrupt_and_a_flood_of_output_each_cost_one_task(output):
     lines = output("""
         with Pool(PoolOptions([], 100, False), 2) as pool:
@@ -112,6 +114,7 @@ def test_a_pool_that_is_never_closed_leaves_no_process_behind(output, tmp_path):
     """) == ["left"]
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_killed_between_tasks_costs_none(output):
     assert output("""
         with Pool(PoolOptions([], 100, False), 1) as pool:
@@ -122,6 +125,7 @@ def test_a_worker_that_is_killed_between_tasks_costs_none(output):
     """) == ["fine"]
 
 
+@pytest.mark.slow
 def test_each_worker_keeps_to_a_device_of_its_own_and_hands_it_on(output):
     assert output("""
         with Pool(PoolOptions(["tensorflow"], 3, False), 2) as pool:

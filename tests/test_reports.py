@@ -163,6 +163,7 @@ def test_overwriting_keeps_a_files_permissions_and_any_name_that_fits_works(cli)
     assert "unknown op" in cli.refusal("run", "n" * 300)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
 @pytest.mark.parametrize("form", ["table", "json"])
 def test_a_closed_pipe_or_a_full_disk_is_no_finding(cli, form):

@@ -32,6 +32,7 @@ def test_one_wrong_entry_among_many_is_named(only):
     assert "x[77, 123]" in result.reason
 
 
+@pytest.mark.slow
 def test_one_wrong_entry_is_found_among_kinks_and_a_scalar_loss():
     x = normal(3000)
     x[::5], x[1234] = 0, 1
@@ -59,6 +60,7 @@ def test_an_overflow_inside_the_backward_pass_is_not_taken_for_saturation():
     assert check(arctangent, np.array([300.0]), dtype="float16").verdict == "fail"
 
 
+@pytest.mark.slow
 def test_a_bug_at_an_exact_zero_or_tie_is_not_excused():
     at_zero = with_backward(tf.sin, lambda x, dy: dy * tf.cos(x) * tf.abs(tf.sign(x)))
     at_tie = with_backward(tf.reduce_logsumexp, lambda x, dy: dy * (tf.nn.softmax(x) if x[0] != x[1] else x * [1, 0]))

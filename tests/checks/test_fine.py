@@ -131,6 +131,7 @@ def test_a_bias_in_the_formula_is_found_where_the_dtype_hides_it(function, x):
         assert run(lambda x, tap=tap: function(tap(x)), [np.array(x)], "bfloat16").verdict == verdict
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", HALF)
 @pytest.mark.parametrize("mode", ["reverse", "forward"])
 def test_a_sound_kernel_for_half_precision_alone_passes(dtype, mode):
@@ -139,6 +140,7 @@ def test_a_sound_kernel_for_half_precision_alone_passes(dtype, mode):
     assert all(gradient.resolution < 0.25 for gradient in result.gradients.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", HALF)
 def test_a_wrong_mask_fails_in_half_precision_alone(dtype):
     result = run(half_only(fused(attention, without_diagonal)), QKV, dtype)

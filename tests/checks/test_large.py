@@ -22,6 +22,7 @@ def test_a_kernel_that_computes_in_float32_is_judged_as_one(fn, mode, dtype):
     assert result.judged > 0.9 * result.entries
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fn", [layer_norm, tf.nn.relu])
 def test_one_wrong_entry_in_such_a_kernel_is_named(fn):
     x = normal(64, 257)

@@ -9,6 +9,7 @@ from gradaudit.ops import catalogue
 from tests.helpers import audit, tapped, times, verdicts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("factor", "pattern"), [(0.5, "factor"), (0, "zero"), (1.03, "factor"), (0.97, "factor")])
 def test_a_wrong_float16_gradient_fails_in_every_case(factor, pattern):
     target = tapped(tf.nn.local_response_normalization, times(factor), only="float16")

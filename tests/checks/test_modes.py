@@ -29,6 +29,7 @@ def half_blind(fn):
     return lambda x: (fn(x) + tf.stop_gradient(fn(x))) / 2
 
 
+@pytest.mark.slow
 def test_a_correct_function_passes_in_every_mode():
     assert failing(tf.sin) == []
     z = X + 1j * X[::-1]
@@ -70,11 +71,13 @@ def test_only_reverse_reverse_sees_a_wrong_gradient_of_the_gradient():
     assert failing(with_backward(tf.sin, lambda x, dy: dy * cosine(x))) == ["reverse-reverse"]
 
 
+@pytest.mark.slow
 def test_only_forward_reverse_sees_a_wrong_tangent_of_the_gradient():
     cosine = with_backward(half_blind(tf.cos), lambda x, dy: -dy * tf.sin(x))
     assert failing(with_backward(tf.sin, lambda x, dy: dy * cosine(x))) == ["forward-reverse"]
 
 
+@pytest.mark.slow
 def test_only_forward_forward_sees_a_linearised_function():
     def linearised(x):
         fixed = tf.stop_gradient(x)
@@ -155,12 +158,14 @@ def test_a_reference_may_choose_otherwise_at_a_kink():
     assert check(tf.nn.relu, np.array([0.0, 1.0]), reference=lambda x: tf.maximum(x, 0)).verdict == "pass"
 
 
+@pytest.mark.slow
 def test_a_declared_symmetric_matrix_is_judged():
     op = catalogue.ops()["cholesky"]
     assert verdicts(audit(op, "float32")) == {"pass"}
     assert verdicts(audit(replace(op, target=half_blind(tf.linalg.cholesky)), "float32")) == {"fail"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["reverse-reverse-reverse", "Forward_Reverse_Reverse"])
 def test_modes_compose_to_any_order(mode):
     bent = with_backward(tf.sin, lambda x, dy: dy * (tf.cos(x) + (x - tf.stop_gradient(x)) ** 2))

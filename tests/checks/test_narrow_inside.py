@@ -8,6 +8,7 @@ from gradaudit import check
 from tests.helpers import computing_in, layer_norm, normal, tapped, times, without_entry
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fn", "dtype"), [(tf.sin, "float64"), (tf.nn.softmax, "float32"), (layer_norm, "float16"), (layer_norm, "float64")]
 )
@@ -20,6 +21,7 @@ def test_float32_inside_passes_and_hides_no_lost_gradient(fn, dtype):
         assert check(tapped(kernel, fault), x, dtype=dtype).verdict == "fail"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("inside", ["float16", "bfloat16"])
 @pytest.mark.parametrize("fn", [tf.sin, tf.nn.softmax])
 def test_half_precision_inside_passes_and_hides_no_lost_gradient(fn, inside):
@@ -31,6 +33,7 @@ def test_half_precision_inside_passes_and_hides_no_lost_gradient(fn, inside):
         assert check(tapped(kernel, fault), x, dtype="float32").verdict == "fail"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_one_noisy_entry_does_not_hide_the_others_of_its_input(seed):
     kernel, x = computing_in("bfloat16", layer_norm), normal(2, 5, seed=seed)

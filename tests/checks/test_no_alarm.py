@@ -135,6 +135,7 @@ def test_an_undeclared_symmetric_matrix_is_inconclusive():
     assert "symmetric=True" in result.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_a_traced_random_function_is_pinned(dtype):
     dropout = lambda x: tf.nn.dropout(x, 0.5)  # noqa: E731
@@ -143,11 +144,13 @@ def test_a_traced_random_function_is_pinned(dtype):
     assert check(doubled, normal(6), dtype=dtype, execution="graph").verdict == "fail"
 
 
+@pytest.mark.slow
 def test_masks_that_differ_between_dtypes_only_at_zeros_raise_no_alarm():
     results = [check(lambda x: tf.nn.dropout(x, 0.5), np.array([0.0, 1.0]), dtype="float16", seed=s) for s in range(8)]
     assert "fail" not in {result.verdict for result in results}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("factor", "is_wrong"), [(1, False), (1.5, True)])
 def test_a_function_that_is_random_only_beside_the_point_is_pinned(factor, is_wrong):
     def leaky(x):

@@ -23,6 +23,7 @@ def bcoo():
     return sparse.BCOO.fromdense(DENSE), lambda x: jax.numpy.sin(x.todense()), jax.lax.stop_gradient
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Sparse")
 @pytest.mark.parametrize("make", [tensorflow, lambda: pytorch("sparse_coo"), lambda: pytorch("sparse_csr"), bcoo])
 def test_a_sparse_input(make):

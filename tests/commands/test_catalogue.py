@@ -12,12 +12,14 @@ from tests.helpers import ROOT, audit, strict_json, verdicts
 CONFIGS = ROOT / "configs"
 
 
+@pytest.mark.slow
 def test_the_ci_preset_passes(cli):
     results = cli.results("run", "--config", CONFIGS / "ci.toml", "--cases", 2, code=0)
     unsupported = {(result["op"], result["mode"]) for result in results if result["verdict"] != "pass"}
     assert unsupported == {("rfft3d", "reverse")}
 
 
+@pytest.mark.slow
 def test_the_nightly_preset_runs_every_mode_and_execution(cli):
     flags = ["--config", CONFIGS / "nightly.toml", "--dtype", "float32", "--cases", 1]
     results = cli.results("run", "fake_quant", "selu", *flags, code=0)
@@ -43,6 +45,7 @@ def test_the_tensorflow_preset_fails_only_where_it_is_known_to(cli):
     assert sum(result["verdict"] == "inconclusive" for result in results) < 0.02 * len(results)
 
 
+@pytest.mark.slow
 def test_coverage_is_measured_by_running(cli):
     core = strict_json(cli("coverage", "--tag", "core", "--format", "json", code=0).stdout)
     assert 20 <= core["covered"] == core["total"] - len(core["missing"])
@@ -51,6 +54,7 @@ def test_coverage_is_measured_by_running(cli):
     assert (core["reasons"]["CudnnRNN"], core["reasons"]["Tan"]) == ("GPU only", "none of the chosen ops reaches it")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", ["torch", "jax"])
 def test_other_frameworks_pass_and_stand_beside_tensorflow(cli, framework):
     pytest.importorskip(framework)

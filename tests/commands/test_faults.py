@@ -14,6 +14,7 @@ from tests.helpers import ROOT, audit, with_backward
 PRESET = config.settings(ROOT / "configs/tensorflow.toml")
 
 
+@pytest.mark.slow
 def test_failures_are_grouped_into_faults_in_every_report(cli):
     flags = ["--cases", 3, "--dtype", "float32,complex64", "--out", "r.md", "--out", "r.html"]
     screen = cli("run", ROOT / "examples/rms_norm.py", "xdivy", *flags, code=1).stdout
@@ -25,6 +26,7 @@ def test_failures_are_grouped_into_faults_in_every_report(cli):
     assert re.findall(r'#fault=\d">(.*?)<', (cli.folder / "r.html").read_text()) == titles
 
 
+@pytest.mark.slow
 def test_a_case_is_known_only_if_each_failing_input_is(cli):
     cli.write("ops.py", "import tensorflow as tf\nf = lambda a, b: tf.stop_gradient(a) * b * tf.stop_gradient(b)")
     entry = '[[known]]\nop = "f"\nreason = "about {0}"\ninput = "{0}"\npattern = "{1}"\n'
@@ -69,6 +71,7 @@ def test_rounding_does_not_hide_a_known_pattern():
     assert execute.run(case, op).diagnosis.patterns == ["conjugate"]
 
 
+@pytest.mark.slow
 def test_the_preset_hides_no_dropped_hessian():
     op = catalogue.ops()["softmax_cross_entropy_with_logits"]
 

@@ -51,6 +51,7 @@ def gate(cli):
     return cli(*(word for given in command("report") for word in (files if "*" in given else [given]))).returncode
 
 
+@pytest.mark.slow
 def test_the_workflow_with_all_shards_one_lost_one_foreign_and_a_failure(cli):
     assert (shards(cli, "sound"), gate(cli)) == ([0, 0], 0)
     assert "**Verified:** sound" in (cli.folder / "summary.md").read_text()
@@ -67,6 +68,7 @@ def test_the_workflow_with_all_shards_one_lost_one_foreign_and_a_failure(cli):
     cli("report", "shard-1.json", "shard-2.json", code=0)
 
 
+@pytest.mark.slow
 def test_an_empty_shard_is_fine_and_an_op_with_no_backward_pass_is_not(cli):
     assert (shards(cli, "lacking", cases=1), gate(cli)) == ([2, 0], 2)
     assert cli.read("results.json")["complete"]
@@ -83,6 +85,7 @@ def test_two_ops_of_one_name_are_refused(cli):
         parametrize(str(path))
 
 
+@pytest.mark.slow
 def test_an_installed_op_is_not_hidden_by_a_built_in_one(cli):
     cli.write("site/plugin.py", OPS.replace('name="flawed"', 'name="torch.gelu"'))
     cli.write("site/plugin-1.dist-info/METADATA", "Name: plugin\nVersion: 1\n")
@@ -90,6 +93,7 @@ def test_an_installed_op_is_not_hidden_by_a_built_in_one(cli):
     assert "the built-in 'torch.gelu'" in cli.refusal("run", "torch.gelu", env={"PYTHONPATH": str(cli.folder / "site")})
 
 
+@pytest.mark.slow
 def test_resuming_keeps_only_what_the_same_code_versions_and_timeout_gave(cli):
     table = '[ops.{}]\ntarget = "{}"\ndtypes = "float32"\ninputs.x.shape = [2]\n'
     steady = table.format("steady", "torch:sin") + table.format("own", "kernel:f")
@@ -111,6 +115,7 @@ def test_resuming_keeps_only_what_the_same_code_versions_and_timeout_gave(cli):
     assert "0 of 4 cases" in cli(*sweep, "--timeout", 50, env={"PYTHONPATH": str(cli.folder / "site")}, code=0).stderr
 
 
+@pytest.mark.slow
 def test_files_of_the_first_release_merge_gate_diff_and_replay(cli):
     shutil.copytree(ROOT / "examples", cli.folder / "examples")
     whole = json.loads((ROOT / "tests/data/results-v1.json").read_text())

@@ -67,11 +67,13 @@ def essence(results):
     return [[result[key] for key in ("id", "params", "verdict", "max_error", "worst")] for result in results]
 
 
+@pytest.mark.slow
 def test_a_crash_or_hang_is_blamed_on_its_own_case(cli):
     cli.write("hazards.py", HAZARDS)
     assert_blame_is_exact(cli.results(*MIXED, "--jobs", 2, code=1))
 
 
+@pytest.mark.slow
 def test_a_spawned_worker_is_replaced_and_its_loading_is_not_charged_to_the_next_case(cli):
     cli.write("hazards.py", HAZARDS)
     slow = {"LOADING": "3.5", "GRADAUDIT_START_METHOD": "spawn"}
@@ -79,6 +81,7 @@ def test_a_spawned_worker_is_replaced_and_its_loading_is_not_charged_to_the_next
     assert [result["verdict"] for result in results] == ["pass", "crash", "pass"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_sweep_leaves_no_worker_and_resumes(cli, number):
     cli.write("hazards.py", HAZARDS)
@@ -142,6 +145,7 @@ def whole(tmp_path_factory, compiled):
     return essence(Cli(tmp_path_factory.mktemp("whole")).results(*SWEEP, "--jobs", 1, code=0))
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_how_the_work_is_split(cli, whole):
     assert essence(cli.results("run", "elu", *SWEEP[3:], "--in-process", code=0)) == whole[24:]
     for index in (1, 2):

@@ -32,6 +32,7 @@ def outcome(results):
     return {result["op"]: result["verdict"] for result in results}
 
 
+@pytest.mark.slow
 def test_definitions_and_toml_take_the_options(cli):
     cli.write("kernels.py", KERNELS)
     cli.write(
@@ -67,6 +68,7 @@ def test_definitions_and_toml_take_the_options(cli):
     }
 
 
+@pytest.mark.slow
 def test_flags_take_the_options_and_a_replay_keeps_them(cli):
     cli.write("kernels.py", KERNELS)
     cli("run", "kernels:with_statistic", "--shape", 4, *QUICK, "--outputs", " out", code=0)
@@ -94,6 +96,7 @@ def test_an_option_that_makes_no_sense_is_refused(cli, flags, words):
     assert words in cli.refusal("run", "torch.softmax", *flags)
 
 
+@pytest.mark.slow
 def test_a_large_saved_case_has_whole_rows_in_double_precision(cli):
     cli.write("kernels.py", KERNELS)
     cli("replay", "kernels:solver", "--shape", "70,1000", "--dtype", "float32", "--save", "case.npz", code=1)
@@ -104,6 +107,7 @@ def test_a_large_saved_case_has_whole_rows_in_double_precision(cli):
         np.testing.assert_allclose(saved["theoretical/x"], saved["seeds/x"] * slopes, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_an_unknown_output_or_baseline_is_named(cli):
     cli.write("kernels.py", KERNELS)
     command = ["run", "kernels:with_statistic", "--shape", 4, *QUICK]
@@ -113,6 +117,7 @@ def test_an_unknown_output_or_baseline_is_named(cli):
     assert "absent" in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_every_report_shows_warnings_and_gradients(cli):
     cli.write("kernels.py", KERNELS)
     cli.write(

@@ -38,6 +38,7 @@ def test_the_index_names_the_entries_of_the_database(torch):
     assert not torch.backends.flags_frozen()
 
 
+@pytest.mark.slow
 def test_an_op_of_the_database_catches_a_planted_fault(torch):
     op = catalogue.ops()["torch.addmm"]
     halved = replace(op, target=lambda finish, x, *rest, **more: op.target(finish, (x + x.detach()) / 2, *rest, **more))
@@ -63,12 +64,14 @@ def test_awkward_samples_pass(torch, op, dtype, pins):
     assert verdicts(audit(op, dtype, seed=1, pins=pins)) == {"pass"}
 
 
+@pytest.mark.slow
 def test_an_op_that_seeds_itself_is_not_convicted_by_its_other_numbers_in_float64(torch, monkeypatch):
     monkeypatch.setattr(sys, "tracebacklimit", 1, raising=False)  # each torch.manual_seed formats the stack three times
     (result,) = audit("torch.svd_lowrank", "complex64", cases=1, seed=11, method="probe")
     assert (result.verdict, result.oracle) == ("pass", "float32")
 
 
+@pytest.mark.slow
 def test_without_the_database_the_other_ops_still_run(cli, torch):
     cli.write("hidden/expecttest.py", "raise ModuleNotFoundError(name='expecttest')")
     options = {"extras": True, "env": {"PYTHONPATH": f"{cli.folder / 'hidden'}:{ROOT}"}}
@@ -78,6 +81,7 @@ def test_without_the_database_the_other_ops_still_run(cli, torch):
     assert "pip install expecttest" in cli.refusal("run", "torch.sin", **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("framework", "wrong", "right"),
     [("torch", "torch.as_strided_scatter", "torch.sgn"), ("jax", "jax.numpy.sign", "jax.numpy.conj")],
@@ -100,6 +104,7 @@ def test_every_jax_sampler_draws():
             assert any(tensor.wrt for tensor in sampling.sample(op.sampler, case, {}).tensors), name
 
 
+@pytest.mark.slow
 def test_a_sum_that_only_rounding_makes_miss_is_no_failure(torch):
     """The logits are in the thousands, and float64's differences see the keys' gradient in sums alone."""
     results = audit("torch.nn.functional.multi_head_attention_forward", "bfloat16", cases=2, seed=63)

@@ -25,6 +25,7 @@ OPS = """
 """
 
 
+@pytest.mark.slow
 def test_lines_replay_after_another_ops_pin_and_a_timeout_and_flags_change_a_stored_case(cli):
     pytest.importorskip("torch")
     cli.write("ops.py", OPS)

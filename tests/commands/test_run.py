@@ -11,6 +11,7 @@ from gradaudit.model.result import Run
 from tests.helpers import audit
 
 
+@pytest.mark.slow
 @pytest.mark.isolated
 def test_lrn_in_float16(cli):
     done = cli("run", "lrn", "--dtype", "float16", "--out", "r.json", "--out", "r.CSV", code=0)
@@ -91,6 +92,7 @@ def test_without_a_gpu_it_does_not_fall_back(cli):
     assert not list(cli.folder.iterdir())
 
 
+@pytest.mark.slow
 def test_version_help_and_list_import_no_framework(cli):
     assert cli("--version", code=0).stdout == f"gradaudit {gradaudit.__version__}\n"
     for args, absent in (
@@ -102,6 +104,7 @@ def test_version_help_and_list_import_no_framework(cli):
     assert re.search(r"lrn +f16 bf16 f32 +core", cli("list", "--tag", "core", code=0).stdout)
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar_and_no_color_is_obeyed(cli):
     pty = pytest.importorskip("pty")
     ours, theirs = pty.openpty()

@@ -55,6 +55,7 @@ def cli(cli):
     return cli
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", [["--in-process"], ["--jobs", 1]], ids=["in-process", "worker"])
 def test_nothing_that_an_op_does_misplaces_output_or_outlives_the_command(cli, where):
     done = cli("run", "ops.py", *where, "--cases", 1, "--format", "json", "--out", "r.json", code=2)
@@ -65,6 +66,7 @@ def test_nothing_that_an_op_does_misplaces_output_or_outlives_the_command(cli, w
     wait_until(lambda: not any(p.pid in children and is_alive(p) for p in psutil.process_iter()), 10)
 
 
+@pytest.mark.slow
 def test_an_ops_child_ends_with_a_command_that_is_killed(cli):
     cli.write("hold", "")
     command = cli.start("run", "ops.py::starts", "ops.py::waits", "--cases", 1, "--jobs", 1)
@@ -75,6 +77,7 @@ def test_an_ops_child_ends_with_a_command_that_is_killed(cli):
     wait_until(lambda: not is_alive(child), 10)
 
 
+@pytest.mark.slow
 def test_a_second_run_is_refused_and_an_interrupted_one_leaves_whole_results_alone(cli):
     outputs = ["n" * 250 + ".json", "r.xml"]
     sweep = ["run", "ops.py::moves", "ops.py::waits", "--cases", 1, "--jobs", 1, "--out", outputs[0], "--out", "r.xml"]

@@ -37,6 +37,7 @@ def outcome(results):
     return {result["op"]: result["verdict"] for result in results}
 
 
+@pytest.mark.slow
 def test_files_packages_callables_toml_layers_and_entry_points(cli):
     """In one sweep, since each process has to import TensorFlow."""
     cli.write("my ops/kernels.py", KERNELS)
@@ -72,6 +73,7 @@ def test_files_packages_callables_toml_layers_and_entry_points(cli):
     assert {result["op"]: result["shapes"] for result in results}["good"] == {"x": [4, 8]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", ["torch", "jax"])
 def test_another_framework_is_audited_without_tensorflow(cli, framework):
     pytest.importorskip(framework)
@@ -112,6 +114,7 @@ def test_two_neighbours_of_one_name_are_refused_and_not_mixed_up(cli):
     assert "already imported" in cli.refusal("list", "a/ops.py", "b/ops.py")
 
 
+@pytest.mark.slow
 def test_a_failure_is_shrunk_explained_and_replayed(cli):
     cli.write(
         "it's tiled.py",
@@ -148,6 +151,7 @@ def test_a_failure_is_shrunk_explained_and_replayed(cli):
         assert abs(saved["theoretical/x"] - saved["numerical/x"]).max() == first["max_error"]
 
 
+@pytest.mark.slow
 def test_a_failure_that_does_not_repeat_says_so(cli):
     cli.write(
         "flaky.py",
@@ -164,6 +168,7 @@ def test_a_failure_that_does_not_repeat_says_so(cli):
     assert result["diagnosis"]["patterns"] == ["factor", "unrepeatable"]
 
 
+@pytest.mark.slow
 def test_the_tutorial(cli):
     page = (ROOT / "docs/tutorial.md").read_text(encoding="utf-8")
     source = cli.write("examples/rms_norm.py", (ROOT / "examples/rms_norm.py").read_text())

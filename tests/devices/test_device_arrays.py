@@ -68,6 +68,7 @@ EXPRESSIONS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["torch", "jax"])
 def test_a_device_array_gives_what_numpy_gives(name):
     pytest.importorskip(name)
@@ -82,6 +83,7 @@ def test_a_device_array_gives_what_numpy_gives(name):
             np.asarray(there[0])[0] = 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dialect", [dialects.Torch, pytest.param(dialects.Jax, marks=pytest.mark.slow)])
 def test_a_passing_check_brings_few_numbers_to_numpy(monkeypatch, dialect):
     brought = count_transfers(monkeypatch, keep(monkeypatch, dialect.name))

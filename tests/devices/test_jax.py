@@ -66,6 +66,7 @@ print(where(double, far))
 """
 
 
+@pytest.mark.slow
 def test_check_runs_where_jax_would_and_reports_a_lost_device(cli):
     cli.write("ops.py", OPS)
     env = environment(extras=True) | TWO_CPUS | {"JAX_PLATFORMS": "cpu"}
@@ -84,6 +85,7 @@ def test_check_runs_where_jax_would_and_reports_a_lost_device(cli):
     assert afterwards.startswith("cpu:1 does not work in this process")
 
 
+@pytest.mark.slow
 def test_a_case_that_loses_its_device_is_a_crash_and_costs_no_other(cli):
     cli.write("ops.py", OPS)
     flags = ["--device", "cpu:1", "--dtype", "float64", "--mode", "reverse", "--cases", 1, "--jobs", 1]
@@ -118,6 +120,7 @@ for is_faulty in (False, True):
 """
 
 
+@pytest.mark.slow
 def test_sharded_arrays_and_collectives_are_judged():
     env = environment(extras=True) | TWO_CPUS | {"JAX_PLATFORMS": "cpu"}
     done = subprocess.run([sys.executable, "-c", COLLECTIVES], env=env, capture_output=True, text=True)

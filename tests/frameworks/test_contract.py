@@ -55,6 +55,7 @@ def test_every_mode(f, mode, dtype):
     assert [verdict(f, fn, X[0, :2], mode=mode, dtype=dtype) for fn in (right, wrong)] == ["pass", "fail"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("execution", ["graph", "dynamic", "jit"])
 def test_every_execution(f, execution):
     got = [verdict(f, fn, X, dtype="float32", execution=execution) for fn in (f.sin, lambda x: x * f.stop(x))]
@@ -92,6 +93,7 @@ def test_kinks_raise_no_alarm(f):
     assert verdict(f, f.relu, np.array([0.0])) == "inconclusive"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 def test_randomness_is_pinned(f, dtype):
     assert verdict(f, f.dropout, X[0], dtype=dtype) == "pass"

@@ -46,11 +46,13 @@ def test_mixed_float16_runs_in_float16():
     assert check(Scale(1.05, "float16", dtype="mixed_float16"), X).verdict == "fail"
 
 
+@pytest.mark.slow
 def test_a_float32_layer_can_be_audited_in_float64():
     assert check(Scale(), X, dtype="float64").tolerance < 1e-9
     assert check(Scale(1 + 1e-8), X, dtype="float64").verdict == "fail"
 
 
+@pytest.mark.slow
 def test_a_model_with_dropout_is_judged_and_left_as_it_was():
     policy = "mixed_float16"
 

@@ -14,6 +14,7 @@ from tests.helpers import environment, normal
 NORM = {"batchnormalization/gamma": "pass", "batchnormalization/beta": "pass"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("framework", ["tensorflow", "jax", "torch"])
 def test_a_model_is_audited_by_its_weights_names_and_left_as_it_was(framework):
     pytest.importorskip(framework)
@@ -31,6 +32,7 @@ def test_a_model_is_audited_by_its_weights_names_and_left_as_it_was(framework):
     assert found["unbuilt"]["gradients"] == dict.fromkeys(["inputs", "kernel", "bias"], "pass")
 
 
+@pytest.mark.slow
 def test_a_definition_file_may_choose_the_framework_of_keras(cli):
     pytest.importorskip("torch")
     text = """

@@ -137,6 +137,7 @@ def test_a_definition():
     assert verdicts([*audit(power, "float32"), *audit(power, "float64", "value")]) == {"pass"}
 
 
+@pytest.mark.slow
 def test_a_toml_file_and_a_flag(cli):
     cli.write("pair.py", PAIR)
     cli.write("ops.toml", '[ops.soft]\ntarget = "pair:softplus"\nbackward = "pair:right"\ninputs.x.shape = [4]')
@@ -151,6 +152,7 @@ def test_a_toml_file_and_a_flag(cli):
     assert "'lrn' runs in tensorflow" in cli("run", "lrn", "--backward", "pair:right", code=2).stderr
 
 
+@pytest.mark.slow
 def test_the_examples_in_the_manual_pass_and_import_no_framework():
     page = (ROOT / "docs/frameworks.md").read_text(encoding="utf-8").partition("## Plain numpy")[2]
     code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]

@@ -67,6 +67,7 @@ def test_a_variable_that_the_function_reads_directly_is_no_empty_pass():
     assert "ignores the argument" in result.reason
 
 
+@pytest.mark.slow
 def test_placement_follows_the_caller_and_is_strict_and_verified():
     """Logical devices have to be set up before the first op, so this needs a new process."""
     script = """

@@ -120,6 +120,7 @@ def masked(d, mask):
     return lambda x: d.tanh(quantise(x)) + 0.1 * x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [12, 300])
 def test_a_clamp_is_kept_and_its_edge_may_lie_a_step_off(d, size):
     x = np.float32([-1.992, 2.1, *1.5 * normal(size - 2)])
@@ -132,6 +133,7 @@ def test_a_clamp_is_kept_and_its_edge_may_lie_a_step_off(d, size):
         assert run(d, masked(d, mask), x).verdict == "fail"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float64", "bfloat16"])
 def test_straight_through_by_a_stopped_difference(d, dtype):
     def layer(x, factor):
@@ -189,6 +191,7 @@ def test_a_float8_output_and_upstream_gradient(d, kind):
     assert run(d, store(1), X).diagnosis.patterns == ["factor"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("top", [7, 7.5])
 def test_a_scale_that_follows_the_largest_input(d, top):
     def layer(x, factor):

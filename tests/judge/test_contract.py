@@ -22,6 +22,7 @@ def with_factors(kernel, factors):
     return kernel._replace(backward=lambda dy, x: kernel.backward(dy, x) * like(x, factors))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [10, 300], ids=["jacobian", "probe"])
 @pytest.mark.parametrize(("hazard", "as_loss"), SHAPES)
 @SEEDED
@@ -48,6 +49,7 @@ def test_nor_does_it_in_forward_mode(hazard, size, dtype):
         assert result.verdict == verdict, result.reason
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kernel", [tanh, computing_in("float32", softmax), sine.only_in("float16")])
 @pytest.mark.parametrize("size", [12, 300])
 @SEEDED

@@ -44,6 +44,7 @@ def files(cli):
     return {path.name for path in cli.folder.iterdir()} - {"__pycache__"}
 
 
+@pytest.mark.slow
 @needs_torch
 def test_the_docs_page(cli):
     page = (ROOT / "docs/locate.md").read_text(encoding="utf-8")
@@ -70,6 +71,7 @@ def test_the_docs_page(cli):
         cli(*command, code=0, extras=True, loaded=("torch", "torch._dynamo"))
 
 
+@pytest.mark.slow
 @needs_torch
 def test_the_script_gets_its_arguments_and_never_its_turn_again(cli):
     cli.write("my train.py", STOPPING)
@@ -84,6 +86,7 @@ def test_the_script_gets_its_arguments_and_never_its_turn_again(cli):
     assert "my train.py:11" in cli("report", "out.json").stdout
 
 
+@pytest.mark.slow
 @needs_torch
 def test_a_backward_pass_with_keywords(cli):
     script = """
@@ -95,6 +98,7 @@ def test_a_backward_pass_with_keywords(cli):
     assert "No culprit found" in cli("locate", cli.write("train.py", script), code=0, extras=True).stdout
 
 
+@pytest.mark.slow
 @needs_torch
 def test_a_stop_that_is_meant_can_be_known(cli):
     cli.write("train.py", STOPPING)
@@ -104,12 +108,14 @@ def test_a_stop_that_is_meant_can_be_known(cli):
     assert "gradaudit-culprits" not in files(cli)
 
 
+@pytest.mark.slow
 @needs_torch
 def test_a_budget_that_covers_nothing_is_no_pass(cli):
     cli.write("train.py", STOPPING)
     assert "the budget ran out" in cli("locate", "train.py", "--budget", 1e-9, code=2, extras=True).stdout
 
 
+@pytest.mark.slow
 @needs_torch
 def test_ctrl_c_reports_what_there_is(cli):
     cli.write("train.py", STOPPING)
@@ -126,6 +132,7 @@ def test_ctrl_c_reports_what_there_is(cli):
     assert files(cli) == {"train.py", "auditing"}
 
 
+@pytest.mark.slow
 def test_a_script_with_no_step_to_audit(cli):
     assert "no such file" in cli.refusal("locate", "train.py")
     cli.write("train.py", "total = 1 + 1")
@@ -145,6 +152,7 @@ def test_a_scripts_error_shows_its_own_lines(cli):
     assert "KeyError" in lines[2]
 
 
+@pytest.mark.slow
 def test_keras_fit(cli):
     cli.write(
         "train.py",
@@ -169,6 +177,7 @@ def test_keras_fit(cli):
     assert "trained" not in files(cli)
 
 
+@pytest.mark.slow
 def test_a_jitted_jax_step(cli):
     pytest.importorskip("jax")
     cli.write(

@@ -25,6 +25,7 @@ def scanned(f):
     return jax.jit(lambda w, x: jax.lax.scan(lambda h, _: (f(h @ w), None), x, length=3)[0].sum())
 
 
+@pytest.mark.slow
 def test_a_sound_step_passes():
     report = gradaudit.locate(scanned(sine(1)), W, X)
     assert (report.verdict, [result.op for result in report.results]) == ("pass", ["lambda", "fused_sine"])
@@ -47,6 +48,7 @@ def test_a_custom_jvp_with_options():
     assert (culprit.op, culprit.diagnosis.patterns) == ("power", ["factor"])
 
 
+@pytest.mark.slow
 def test_labels_need_no_gradient_and_weights_do():
     loss = jax.custom_vjp(lambda y, target: ((y - target) ** 2).sum())
     loss.defvjp(lambda y, target: (loss(y, target), y - target), lambda gap, dy: (2 * gap * dy, None))
@@ -62,6 +64,7 @@ def rooted(x):
     return jnp.sqrt(jnp.square(x * jnp.array([0.0, 1.0])))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [stopped, rooted])
 def test_a_fault_in_plain_code_is_traced_to_its_line(fault):
     def step(w, x):
@@ -71,12 +74,14 @@ def test_a_fault_in_plain_code_is_traced_to_its_line(fault):
     assert (culprit.op, culprit.source.rpartition(":")[2]) == ("step", str(fault.__code__.co_firstlineno + 1))
 
 
+@pytest.mark.slow
 def test_a_known_fault_passes_the_step_around_it_unless_that_has_a_stop():
     known = {"fused_sine": "halved on purpose"}
     assert gradaudit.locate(lambda w: sine(0.5)(w).sum(), W, known=known).verdict == "pass"
     assert gradaudit.locate(lambda w: sine(0.5)(stopped(w)).sum(), W, known=known).verdict == "inconclusive"
 
 
+@pytest.mark.slow
 def test_a_known_stop_hides_no_stop_in_another_layer():
     nn = pytest.importorskip("flax.linen")
 

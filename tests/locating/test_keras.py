@@ -40,6 +40,7 @@ def blamed(report):
     return [culprit.op for culprit in report.culprits]
 
 
+@pytest.mark.slow
 def test_a_sound_model_passes_and_is_left_as_it_was():
     model = around(layers.BatchNormalization(name="norm"), layers.Dropout(0.4), layers.Activation(squaring(1)))
     model(X)
@@ -67,6 +68,7 @@ def test_a_fault_inside_recompute_grad():
     assert blamed(locate(around(outer))) == ["outer.inner: square"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [
@@ -79,6 +81,7 @@ def test_a_stop_gradient_is_traced_to_its_line(code):
     assert (culprit.op, culprit.source.rpartition(":")[2]) == ("own", str(code.__code__.co_firstlineno))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rows", "is_culprit"), [(2300, False), (6000, True)])
 def test_a_stock_kernel_that_sums_in_half_precision_is_a_culprit_once_no_digit_is_left(rows, is_culprit):
     # TensorFlow sums the gradient of a gather in its own dtype, and float16 stalls at 2,048.
@@ -93,6 +96,7 @@ def test_a_nan():
     assert blamed(locate(around(layers.Activation("tanh"), length))) == ["length"]
 
 
+@pytest.mark.slow
 def test_masks_and_a_functional_model():
     ids = keras.Input((3,), dtype="int32")
     hidden = layers.Embedding(4, 2, mask_zero=True)(ids)

@@ -91,6 +91,7 @@ MAPPED = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("needs", "script", "args", "op", "line"),
     [

@@ -56,6 +56,7 @@ def no_grad_child(self, x):
     return x + h
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "code",
     [
@@ -70,6 +71,7 @@ def test_a_parent_is_named_for_its_own_code_between_its_children(code):
     assert blamed(locate(around(Own(code, inner=nn.Linear(3, 3))))) == ["1"]
 
 
+@pytest.mark.slow
 def test_a_fault_in_a_large_weight_is_found_in_sums():
     wide = Own(
         lambda self, x: (x @ (self.w / self.w.detach().norm(dim=0)))[:, :3], w=nn.Parameter(torch.randn(3, 20000))
@@ -90,6 +92,7 @@ def test_one_culprit_stands_for_all_its_calls_and_paths():
     assert report.culprits[0].reason.endswith("the same code fails in 4")
 
 
+@pytest.mark.slow
 def test_a_call_with_other_options_is_audited_too():
     def loop(self, x):
         for share in (1.0, 1.0, 0.5, 1.0):
@@ -108,6 +111,7 @@ def test_a_fault_inside_a_checkpoint(reentrant):
         assert blamed(locate(around(Own(code, inner=nn.Sequential(nn.Dropout(0.2), squaring(share)))))) == want
 
 
+@pytest.mark.slow
 def test_a_block_that_a_reentrant_checkpoint_leaves_without_a_gradient():
     def code(self, x):
         return self.head(torch.utils.checkpoint.checkpoint(self.body, x, use_reentrant=True))

@@ -20,6 +20,7 @@ def locate(cli):
     return lambda *args, code: cli("locate", *args, code=code, extras=True, loaded=("torch", "torch._dynamo"))
 
 
+@pytest.mark.slow
 @each_fault
 def test_a_fault_is_named_and_its_sound_form_passes(cli, name, flags, words):
     assert_named(cli, name, flags, words, loaded=("torch", "torch._dynamo"))
@@ -44,10 +45,12 @@ def test_what_was_not_looked_at_exits_2(locate, name, words):
     assert words in " ".join((done.stdout + done.stderr).split())
 
 
+@pytest.mark.slow
 def test_numbers_that_only_leave_for_a_log_are_no_gap(locate):
     locate("loops.py", "--", "logged", code=0)
 
 
+@pytest.mark.slow
 def test_a_known_fault_hides_no_weight_without_a_gradient(locate, cli):
     cli.write("meant.toml", '[[known]]\nop = "Reversed"\nreason = "meant"')
     command = "loops.py", "--config", "meant.toml", "--", "behind_a_known_fault"
@@ -60,6 +63,7 @@ def test_a_script_does_not_get_to_save_and_its_log_is_flushed(locate, cli):
     assert (cli.folder / "log.txt").read_text() == "begun" and not (cli.folder / "checkpoint.pt").exists()
 
 
+@pytest.mark.slow
 def test_the_step_of_a_nan_can_be_audited_by_the_printed_command(locate):
     screen = locate("-m", "loops", "--step", "nonfinite", "--", "late_nan", "faulty", code=1).stdout
     command = shlex.split(re.search(r"^  gradaudit locate (.*)", screen, re.MULTILINE)[1])
@@ -74,6 +78,7 @@ def test_a_step_that_never_comes(locate):
     assert "no such module" in locate("-m", "nowhere.train", code=2).stderr
 
 
+@pytest.mark.slow
 def test_the_printed_lines_declare_a_stop_as_meant(locate, cli):
     screen = locate("loops.py", "--", "teacher", "faulty", code=1).stdout
     cli.write("meant.toml", re.search(r"  \[\[known]]\n(  .*\n){3}", screen)[0])
@@ -92,6 +97,7 @@ def test_the_reports_show_the_tree_and_the_gaps_and_gate_alike(locate, cli):
         assert "── Scale  not audited" in page and "No case was left unverified" not in page
 
 
+@pytest.mark.slow
 def test_a_file_that_is_not_ours_is_kept(locate, cli):
     np.savez(cli.folder / "Cube.npz", mine=[1])
     for _ in range(2):
@@ -145,17 +151,20 @@ def on_two_ranks(cli, *args, flags=()):
     return subprocess.run(command, cwd=cli.folder, env=env, capture_output=True, text=True, timeout=300)
 
 
+@pytest.mark.slow
 def test_two_ranks_give_one_report_and_run_no_collective_alone(cli):
     results = {result["op"]: result for result in strict_json(on_two_ranks(cli, "whole").stdout)["results"]}
     assert results["Twice"]["verdict"] == "fail" and results["Twice"]["reason"].startswith("on rank 1")
     assert results["Shared"]["verdict"] == "inconclusive" and "communicates" in results["Shared"]["reason"]
 
 
+@pytest.mark.slow
 def test_a_nan_on_one_rank_is_reported_while_the_other_waits_in_a_collective(cli):
     (result,) = strict_json(on_two_ranks(cli, "nonfinite", flags=["--step", "nonfinite"]).stdout)["results"]
     assert (result["verdict"], result["op"]) == ("fail", "SqrtBackward0")
 
 
+@pytest.mark.slow
 def test_sharded_weights_are_refused(cli):
     done = on_two_ranks(cli, "sharded")
     assert done.returncode and "sharded weights, as in FSDP" in done.stderr

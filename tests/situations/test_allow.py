@@ -88,6 +88,7 @@ def test_parametrize_takes_allow(cli):
         refused.assert_passes()
 
 
+@pytest.mark.slow
 def test_the_command_names_replays_and_accepts(cli):
     cli.write("kernels.py", KERNELS)
     cli.write(

@@ -40,6 +40,7 @@ def test_trees_and_plain_numbers_are_inputs():
         check_grads(lambda tree, scale: tree["x"] * jax.lax.stop_gradient(scale), ({"x": X}, 2.0), 1, ["rev"])
 
 
+@pytest.mark.slow
 def test_a_fault_of_the_third_order():
     function = sine(lambda x: jnp.cos(x) + (x - jax.lax.stop_gradient(x)) ** 2)
     check_grads(function, (X,), 2, ["rev"])
@@ -72,6 +73,7 @@ def test_what_we_do_not_take_is_left_to_jax():
         check_grads(jnp.sin, (X,), 1, modes=())
 
 
+@pytest.mark.slow
 def test_a_sharded_array(cli):
     script = """
         import warnings

@@ -63,6 +63,7 @@ def torch_op(torch, name, slope=None, backward=None, tangent=None, materialize=T
     return Op.apply
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checker", ["gradcheck", "gradgradcheck"])
 def test_pytorch(checker):
     torch, rng, rejected = pytest.importorskip("torch"), np.random.default_rng(0), 0

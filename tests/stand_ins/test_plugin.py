@@ -59,6 +59,7 @@ def failed(screen):
     return [line.split("::")[1].split()[0] for line in screen.splitlines() if line.startswith("FAILED")]
 
 
+@pytest.mark.slow
 def test_a_suite_runs_through_us_unedited(cli):
     pytest.importorskip("torch"), pytest.importorskip("jax")
     cli.write("conftest.py", "from torch.autograd import gradcheck")
@@ -72,6 +73,7 @@ def test_a_suite_runs_through_us_unedited(cli):
     assert "Stood in for 8 calls" in screen
 
 
+@pytest.mark.slow
 def test_it_is_off_unless_asked_for_and_imports_no_framework(cli):
     pytest.importorskip("torch")
     suite = """

@@ -197,6 +197,7 @@ def on_two_ranks(*cases):
             rank.kill()
 
 
+@pytest.mark.slow
 def test_every_rank_gets_the_same_verdicts():
     sound = ["ddp", "ddp accumulate autocast", "fsdp", "dtensor", "tensor", "tensor autocast"]
     (first, said), (second, _) = on_two_ranks(*sound, "tensor faulty", "fsdp accumulate faulty", "fsdp half")
@@ -207,11 +208,13 @@ def test_every_rank_gets_the_same_verdicts():
     assert len(summed[1]) == 7 and half[0] == "inconclusive"
 
 
+@pytest.mark.slow
 def test_a_rank_that_raises_ends_the_check_on_both():
     (_, first), (_, second) = on_two_ranks("tensor raises")
     assert "rank 1 raised KeyError: 'no such shard'" in first and "KeyError: 'no such shard'" in second
 
 
+@pytest.mark.slow
 def test_a_rank_that_dies_ends_it_too():
     (printed, said), _ = on_two_ranks("ddp dies")
     assert not printed and "RuntimeError" in said

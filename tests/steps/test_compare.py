@@ -49,18 +49,21 @@ def verdicts(cli, *args, code):
     return {result["op"]: result for result in cli.results("compare", *args, code=code, extras=True, env=LOOPBACK)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["fsdp", "pipeline"])
 def test_shards_and_stages_are_put_together(cli, plain, way):
     results = verdicts(cli, on_two(way), plain, code=0)
     assert sorted(results) == ["0.bias", "0.weight", "2.down.weight", "2.up.bias", "2.up.weight", "3.bias", "3.weight"]
 
 
+@pytest.mark.slow
 def test_torchrun_with_a_closure_agrees_and_leaves_nothing_behind(cli, plain):
     results = verdicts(cli, plain, shlex.join([*torchrun(), JOB, "ddp", "accumulate", "closure"]), code=0)
     assert len(results) == 7 and max(each["gradients"][name]["resolution"] for name, each in results.items()) < 1e-3
     assert_all_gone(cli)
 
 
+@pytest.mark.slow
 def test_a_missing_all_reduce_is_named_where_the_runs_part(cli, plain):
     done = cli("compare", plain, on_two("tensor", "faulty"), "--out", "out.json", code=1, extras=True)
     assert re.search(r"first part at 0\.\w+, after 2\.up\.\w+, which agrees", flat(done))
@@ -71,6 +74,7 @@ def test_a_missing_all_reduce_is_named_where_the_runs_part(cli, plain):
     assert "first part at" in (cli.folder / "out.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_two_machines_record_into_one_folder(cli, plain):
     machines = [
         cli.start("compare", "--record", "b", alone("ddp", "faulty"), env=e, extras=True) for e in environments()
@@ -84,6 +88,7 @@ def test_two_machines_record_into_one_folder(cli, plain):
     assert "has 1 of 2 ranks" in cli.refusal("compare", plain, "b")
 
 
+@pytest.mark.slow
 def test_the_noise_of_mixed_precision_is_measured_and_hides_no_fault(cli, plain):
     verdicts(cli, plain, alone("autocast"), code=0)
     results = verdicts(cli, plain, alone("autocast", "accumulate", "faulty"), code=1)
@@ -92,11 +97,13 @@ def test_the_noise_of_mixed_precision_is_measured_and_hides_no_fault(cli, plain)
         assert result["diagnosis"]["patterns"] == ["factor"] and "micro-batches of B" in result["reason"]
 
 
+@pytest.mark.slow
 def test_a_later_step(cli):
     results = verdicts(cli, alone(), alone("late"), "--step", 3, code=1)
     assert [name for name, result in results.items() if result["verdict"] != "pass"] == ["0.weight"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("word", "words"), [("other-seed", "other weights"), ("other-data", "other data"), ("dropout", "random numbers")]
 )
@@ -105,12 +112,14 @@ def test_runs_that_cannot_be_compared_fail_no_weight(cli, plain, word, words):
     assert words in " ".join(done.stderr.split()) and "7 inconclusive" in flat(done)
 
 
+@pytest.mark.slow
 def test_a_rank_that_raises_is_quoted(cli, plain):
     done = cli("compare", plain, shlex.join([*torchrun(), JOB, "raises"]), code=2, extras=True, env=LOOPBACK)
     assert "ValueError: no such shard" in done.stderr and "B exited with 1" in done.stderr
     assert_all_gone(cli)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["timeout", "interrupt"])
 def test_no_process_is_left(cli, plain, ending):
     sleeper = "import os, time; os.setsid(); open(f'{os.getpid()}.pid', 'w'); time.sleep(600)"
@@ -125,6 +134,7 @@ def test_no_process_is_left(cli, plain, ending):
     assert_all_gone(cli)
 
 
+@pytest.mark.slow
 def test_a_weight_that_cannot_be_matched_is_no_pass(cli, plain):
     path = shutil.copytree(plain, cli.folder / "less") / "plain/rank-0.json"
     record = json.loads(path.read_text())
@@ -183,6 +193,7 @@ OPTAX = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("needs", "script", "a", "b"),
     [("tensorflow", KERAS, "tensorflow 4 2", "tensorflow 2 4"), ("optax", OPTAX, "1", "2")],
@@ -196,6 +207,7 @@ def test_a_summed_loss_whose_micro_batches_are_averaged(cli, needs, script, a, b
     assert len(results) >= 2 and all("is 0.5 times that in A" in result["reason"] for result in results)
 
 
+@pytest.mark.slow
 def test_the_example_fails_as_its_page_says_and_passes_once_mended(cli):
     page, source = ((ROOT / name).read_text(encoding="utf-8") for name in ("docs/compare.md", "examples/two_ranks.py"))
     cli.write("examples/two_ranks.py", source)
