@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from gradaudit.stand_ins.torch import gradcheck, gradgradcheck
     from gradaudit.testing import assert_gradients, parametrize
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Args",
     "Draw",
