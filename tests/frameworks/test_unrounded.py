@@ -144,6 +144,34 @@ def test_straight_through_by_a_stopped_difference(d, dtype):
     assert run(d, layer, X, 0.9, dtype=dtype).verdict == "fail"
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "size"), [("float64", 3), ("float16", 3), ("float32", 300)])
+def test_the_floor_of_an_interpolation_is_no_quantiser(d, dtype, size):
+    def knot(x):
+        """The height of the cell's left end. Its index is a long integer, as for a table."""
+        return d.sin(d.cast(d.cast(x, "int64"), x.dtype))
+
+    def interpolated(factor):
+        def forward(x):
+            cell = d.round(x - 0.5)
+            beyond_the_table = d.cast(x < 3.9, x.dtype)
+            return knot(cell) + (x - cell) * (knot(cell + 1) - knot(cell)) + beyond_the_table
+
+        return d.with_backward(forward, lambda x, dy: factor * dy * (knot(d.round(x + 0.5)) - knot(d.round(x - 0.5))))
+
+    x = 4.2 + np.arange(size) % 7 + np.linspace(0, 0.6, size)
+    assert [run(d, interpolated(factor), x, dtype=dtype).verdict for factor in (1, 0, 2)] == ["pass", "fail", "fail"]
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (0.9, "fail")])
+def test_a_quantiser_is_still_one_before_a_threshold(d, factor, verdict):
+    def masked_levels(x):
+        levels = factor * x + d.stop(d.round(x * 16) / 16 - factor * x)
+        return levels * d.cast(levels > 0.4, x.dtype) + d.sin(x)
+
+    assert run(d, masked_levels, np.float32(np.linspace(-1.93, 2.1, 12))).verdict == verdict
+
+
 def test_no_gradient_through_a_plain_round_is_right(d):
     def plain(x):
         return d.sin(x) + d.round(4 * x)

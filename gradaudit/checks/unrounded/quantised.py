@@ -14,6 +14,7 @@ import numpy as np
 from gradaudit.checks.subject.layout import Layout
 from gradaudit.checks.subject.program import Program, or_nan
 from gradaudit.checks.unrounded.casts import rounds_inputs
+from gradaudit.checks.unrounded.jumps import is_made_to_jump
 from gradaudit.checks.unrounded.versions import CASTS, QUANTISERS, Versions
 from gradaudit.frameworks.interface.unrounding import INTEGER
 from gradaudit.judge.decide import Outcome
@@ -46,12 +47,18 @@ class Quantised:
         return self._versions.program(CASTS | QUANTISERS, **{"kept": self._kept, "slack": self._slack} | how)
 
     def is_meant(self) -> bool:
-        """Whether the gradient goes through a quantiser. One that is zero through a plain `round` does not."""
+        """Whether the gradient goes through a quantiser.
+
+        One that is zero through a plain `round` does not, and a rounding that keeps the function continuous is none.
+        """
         found, subject = self._versions.found, self._subject
         unseen, numbers = _FINE[found.precision][1], frozenset(found.numbers)
-        plain = self._mismatch(self._versions.program(CASTS))
+        plain = self._mismatch(rounded := self._versions.program(CASTS))
         with_integers = self._mismatch(self.program(kept=numbers)) if found.seen & QUANTISERS - {INTEGER} else plain
         if max(plain, with_integers) <= unseen and not subject.has_float8:
+            return False
+        has_float8 = subject.has_float8 or bool(found.seen & QUANTISERS - {INTEGER})
+        if not has_float8 and is_made_to_jump(rounded, self.program()):
             return False
         mismatch = self._mismatch(self.program())
         self.is_exact = mismatch <= unseen
@@ -61,7 +68,6 @@ class Quantised:
         for kept, slack in [(self._kept, 1), *((each, 0) for each in plain_ones)] if numbers else ():
             if not self.is_exact and self._mismatch(self.program(kept=kept, slack=slack)) <= unseen:
                 self._kept, self._slack, self.is_exact = kept, slack, True
-        has_float8 = subject.has_float8 or bool(found.seen & QUANTISERS - {INTEGER})
         return self.is_exact or has_float8 or plain > max(mismatch / _EXPLAINS_BETTER, _GROSS)
 
     def agrees(self, program: Program) -> bool:
