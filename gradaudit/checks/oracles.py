@@ -11,7 +11,7 @@ from gradaudit.checks.subject import replays
 from gradaudit.checks.subject.program import Program, or_nan
 from gradaudit.checks.subject.reference import Reference
 from gradaudit.judge.agreement import Truth, disagreement
-from gradaudit.judge.differences import Differences, magnitudes
+from gradaudit.judge.differences import Differences
 from gradaudit.judge.function import Function, Product
 from gradaudit.judge.tolerance import SHAKE
 from gradaudit.model import dtypes
@@ -49,7 +49,6 @@ class Oracles:
         self._cheapest = cache(replays.for_oracle)
         self.refused: dict[str, str] = {}
         self._own = dtypes.real(subject.call.dtype)
-        self._magnitudes = np.concatenate([magnitudes(subject.x[block]) for block in subject.inputs.blocks])
 
     @classmethod
     def only(cls, subject: Program, best: Program | None) -> "Oracles":
@@ -169,7 +168,7 @@ class Oracles:
     def _distance_nearby(self, value: Callable[..., np.ndarray], signs: np.ndarray | float = 1) -> float:
         """Two different functions can meet at one point, as many do at zero."""
         subject = self._subject
-        shift = signs * self._magnitudes * np.random.default_rng(0).uniform(*_ELSEWHERE, subject.x.size)
+        shift = signs * subject.magnitudes * np.random.default_rng(0).uniform(*_ELSEWHERE, subject.x.size)
         x = subject.inputs.round(subject.x + shift)
         truth = or_nan(value, subject.y.size)
         want = truth(x)
@@ -206,7 +205,7 @@ class Oracles:
         function = or_nan(value, subject.y.size)
         y = self._cheapest(program).y if program else function(subject.x)
         tiny = program.limits.tiny if program else 0
-        differences = Differences(partial(map, function), subject.x, eps, self._magnitudes, tiny)
+        differences = Differences(partial(map, function), subject.x, eps, subject.magnitudes, tiny)
         # An output that overflows in the dtype under test has no derivative there.
         alive = np.isfinite(subject.y)
         differences.y = typed(y if alive.all() else np.where(alive, y, np.nan), float)

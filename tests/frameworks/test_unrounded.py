@@ -144,23 +144,48 @@ def test_straight_through_by_a_stopped_difference(d, dtype):
     assert run(d, layer, X, 0.9, dtype=dtype).verdict == "fail"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("dtype", "size"), [("float64", 3), ("float16", 3), ("float32", 300)])
-def test_the_floor_of_an_interpolation_is_no_quantiser(d, dtype, size):
+def interpolated(d, factor):
     def knot(x):
         """The height of the cell's left end. Its index is a long integer, as for a table."""
         return d.sin(d.cast(d.cast(x, "int64"), x.dtype))
 
-    def interpolated(factor):
-        def forward(x):
-            cell = d.round(x - 0.5)
-            beyond_the_table = d.cast(x < 3.9, x.dtype)
-            return knot(cell) + (x - cell) * (knot(cell + 1) - knot(cell)) + beyond_the_table
+    def forward(x):
+        cell = d.round(x - 0.5)
+        beyond_the_table = d.cast(x < 3.9, x.dtype)
+        return knot(cell) + (x - cell) * (knot(cell + 1) - knot(cell)) + beyond_the_table
 
-        return d.with_backward(forward, lambda x, dy: factor * dy * (knot(d.round(x + 0.5)) - knot(d.round(x - 0.5))))
+    return d.with_backward(forward, lambda x, dy: factor * dy * (knot(d.round(x + 0.5)) - knot(d.round(x - 0.5))))
 
-    x = 4.2 + np.arange(size) % 7 + np.linspace(0, 0.6, size)
-    assert [run(d, interpolated(factor), x, dtype=dtype).verdict for factor in (1, 0, 2)] == ["pass", "fail", "fail"]
+
+def positions(size):
+    return 4.2 + np.arange(size) % 7 + np.linspace(0, 0.6, size)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "size"), [("float64", 3), ("float16", 3), ("float32", 300)])
+def test_the_floor_of_an_interpolation_is_no_quantiser(d, dtype, size):
+    verdicts = [run(d, interpolated(d, factor), positions(size), dtype=dtype).verdict for factor in (1, 0, 2)]
+    assert verdicts == ["pass", "fail", "fail"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("quantise", [int8, float8])
+def test_an_interpolation_keeps_its_floor_beside_a_quantiser(d, quantise):
+    def both(x, at, factor):
+        return d.tanh(x + d.stop(quantise(d, x) - x)) + interpolated(d, factor)(at)
+
+    verdicts = [run(d, both, X[0] / 2, np.float32(positions(8)), factor).verdict for factor in (1, 0, 2)]
+    assert verdicts == ["pass", "fail", "fail"]
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (0, "fail")])
+def test_a_rounded_index_is_no_quantiser(d, factor, verdict):
+    def quantile(x):
+        place = d.cast(d.tensor(np.float32(2.2)), x.dtype)
+        share = place - d.round(place)
+        return (share + 0.05) * d.with_backward(d.sin, lambda x, dy: factor * dy * d.cos(x))(x)
+
+    assert run(d, quantile, X[0]).verdict == verdict
 
 
 @pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (0.9, "fail")])

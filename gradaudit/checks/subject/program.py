@@ -14,6 +14,7 @@ from gradaudit.checks.subject.layout import Layout, Slot
 from gradaudit.frameworks.interface.capabilities import Native
 from gradaudit.frameworks.interface.context import parse_device
 from gradaudit.frameworks.interface.unrounding import Removal
+from gradaudit.judge import differences
 from gradaudit.model import dtypes
 from gradaudit.support.arrays import LONG
 from gradaudit.support.errors import survivable
@@ -154,6 +155,10 @@ class Program:
     @property
     def y(self) -> np.ndarray:
         return self._first[1]
+
+    @cached_property
+    def magnitudes(self) -> np.ndarray:
+        return np.concatenate([differences.magnitudes(self.x[block]) for block in self.inputs.blocks] or [self.x])
 
     @property
     def has_float8(self) -> bool:

@@ -13,7 +13,6 @@ import numpy as np
 from gradaudit.checks.subject.layout import Layout
 from gradaudit.checks.subject.program import Program, or_nan
 from gradaudit.judge.agreement import errors
-from gradaudit.judge.differences import magnitudes
 from gradaudit.judge.function import Product
 from gradaudit.judge.streams import signed
 from gradaudit.judge.tolerance import ROUNDINGS
@@ -122,6 +121,5 @@ def _compilations(program: Program) -> int:
 
 
 def _nearby(program: Program) -> np.ndarray:
-    x, inputs = program.x, program.inputs
-    sizes = np.concatenate([magnitudes(x[block]) for block in inputs.blocks] or [x])
-    return inputs.round(x + sizes * np.random.default_rng(0).uniform(*_NEARBY, x.size))
+    shares = np.random.default_rng(0).uniform(*_NEARBY, program.x.size)
+    return program.inputs.round(program.x + program.magnitudes * shares)

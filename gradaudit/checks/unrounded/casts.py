@@ -7,7 +7,6 @@ import numpy as np
 
 from gradaudit.checks.subject.program import Program
 from gradaudit.checks.unrounded.versions import CASTS, Versions, coarsest_first
-from gradaudit.judge.differences import magnitudes
 from gradaudit.judge.streams import signed
 from gradaudit.model import dtypes
 from gradaudit.support.arrays import largest
@@ -40,7 +39,7 @@ def widened(versions: Versions, subject: Program) -> tuple[Program, str] | None:
 
 def rounds_inputs(wide: Program, with_it: Callable[[], Program], is_free: bool = False) -> bool:
     """Whether a format leaves an error that jumps from point to point. If it `is_free` to assume so, any error."""
-    rng, sizes = np.random.default_rng(0), np.concatenate([magnitudes(wide.x[part]) for part in wide.inputs.blocks])
+    rng, sizes = np.random.default_rng(0), wide.magnitudes
     least = _NEGLIGIBLE * largest(wide.y)
     try:
         narrow = with_it()

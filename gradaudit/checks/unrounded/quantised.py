@@ -7,18 +7,16 @@ must lie as near to that as its formats allow.
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
-from itertools import combinations
 
 import numpy as np
 
 from gradaudit.checks.subject.layout import Layout
 from gradaudit.checks.subject.program import Program, or_nan
+from gradaudit.checks.unrounded import jumps
 from gradaudit.checks.unrounded.casts import rounds_inputs
-from gradaudit.checks.unrounded.jumps import is_made_to_jump
 from gradaudit.checks.unrounded.versions import CASTS, QUANTISERS, Versions
 from gradaudit.frameworks.interface.unrounding import INTEGER
 from gradaudit.judge.decide import Outcome
-from gradaudit.judge.differences import magnitudes
 from gradaudit.judge.evidence import InputReport, Pooled
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.problem import Problem
@@ -29,7 +27,6 @@ from gradaudit.support.arrays import norm
 
 _ASIDE = 2**-10  # of each input: off the ties that rounded inputs sit on
 _FINE = {"float64": (2**-28, 1e-4), "float32": (2**-9, 2e-3)}  # a step, and the mismatch that it cannot tell from none
-_SEARCHED = 4  # roundings to integers, among which any may be a plain one
 _BALANCE = 64  # the most that one input's step is scaled by, to give each input a like share of a sum
 _EXPLAINS_BETTER, _GROSS = 10, 1 / 32  # times; and a mismatch that stairs may be behind
 _FEWEST_DITHERS, _DITHERS = 3, 32
@@ -53,22 +50,25 @@ class Quantised:
         """
         found, subject = self._versions.found, self._subject
         unseen, numbers = _FINE[found.precision][1], frozenset(found.numbers)
+        rounds_to_float8 = bool(found.seen & QUANTISERS - {INTEGER})
+        has_float8 = rounds_to_float8 or subject.has_float8
         plain = self._mismatch(rounded := self._versions.program(CASTS))
-        with_integers = self._mismatch(self.program(kept=numbers)) if found.seen & QUANTISERS - {INTEGER} else plain
+        with_integers = self._mismatch(self.program(kept=numbers)) if rounds_to_float8 else plain
         if max(plain, with_integers) <= unseen and not subject.has_float8:
             return False
-        has_float8 = subject.has_float8 or bool(found.seen & QUANTISERS - {INTEGER})
-        if not has_float8 and is_made_to_jump(rounded, self.program()):
-            return False
-        mismatch = self._mismatch(self.program())
+        if numbers:
+            self._kept = jumps.continuous_with(lambda kept: self.program(kept=kept))
+        mismatch = self._mismatch(unrounded := self.program())
         self.is_exact = mismatch <= unseen
-        counts = range(1, len(numbers) + 1) if len(numbers) <= _SEARCHED else ()
-        plain_ones = (frozenset(each) for count in counts for each in combinations(numbers, count))
+        plain_ones = [(self._kept | each, 0) for each in jumps.choices(numbers - self._kept)]
         # A scale that follows the largest input puts that one on the edge of the clamp, or within a step of it.
-        for kept, slack in [(self._kept, 1), *((each, 0) for each in plain_ones)] if numbers else ():
+        for kept, slack in [(self._kept, 1), *plain_ones] if plain_ones else ():
             if not self.is_exact and self._mismatch(self.program(kept=kept, slack=slack)) <= unseen:
                 self._kept, self._slack, self.is_exact = kept, slack, True
-        return self.is_exact or has_float8 or plain > max(mismatch / _EXPLAINS_BETTER, _GROSS)
+        if self.is_exact or has_float8:
+            return True
+        is_gross = plain > max(mismatch / _EXPLAINS_BETTER, _GROSS)
+        return is_gross and jumps.has_steps(rounded, unrounded)
 
     def agrees(self, program: Program) -> bool:
         """Whether the op's value is the program's, to within the rounding that was taken out."""
@@ -119,7 +119,7 @@ class Quantised:
     def _mismatch(self, program: Program) -> float:
         """Between a program's derivative and its own differences, in two sums, as a share of the larger."""
         rng, blocks, step = np.random.default_rng(0), program.inputs.blocks, _FINE[self._versions.found.precision][0]
-        sizes = np.concatenate([magnitudes(program.x[block]) for block in blocks]).astype(float)
+        sizes = program.magnitudes.astype(float)
         aside = _ASIDE * signed(rng, sizes.size)
         x = program.inputs.round(np.where(program.x == 0, abs(aside) * sizes, program.x * (1 + aside)))
         weights, pairs = signed(rng, program.y.size) * np.isfinite(program.y), []
