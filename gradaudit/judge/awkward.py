@@ -9,7 +9,7 @@ import numpy as np
 from gradaudit.judge.ladder import RATIO, Array
 from gradaudit.judge.problem import Problem, moved, once
 from gradaudit.judge.streams import Random, signed
-from gradaudit.support.arrays import piecewise, typed
+from gradaudit.support.arrays import piecewise, spans
 
 _STEP_DIGITS, _LONGEST_STEP = 0.45, 2**-6  # the shortest of three steps, as a power of eps; and the most that it is
 _ABOVE_ROUNDING, _NOISE_DIGITS = 16, 0.75  # ulps of an output; and what cancellation may leave, as a power of eps
@@ -83,23 +83,29 @@ def bend(problem: Problem, moving: Array, rng: Random, outputs: Array | bool = T
         points = (
             piecewise(lambda x, a, b, i, j: x + length * (i * a + j * b), oracle.x, first, second, *w) for w in ways
         )
-        summed, slope = np.zeros_like(oracle.y[at]), 0.0
+        y = oracle.y[at]
+        summed, slope = np.zeros_like(y), np.zeros(y.size, np.float32, like=y)
         for values in oracle.values(points):
-            change = values[at] - oracle.y[at]
-            summed += change
-            slope = np.fmax(slope, abs(change) / length, dtype=np.float32)
-        return summed, typed(slope)
+            values = values[at]
+            for span in spans(y):
+                summed[span] += (change := values[span] - y[span])
+                slope[span] = np.fmax(slope[span], abs(change) / length)
+            del values
+        return summed, slope
+
+    def size(y: Array) -> Array:
+        return oracle.sizes(y) + min(oracle.size, 1)
 
     fine, slope = excess(step, slice(None))
-    size = oracle.sizes(oracle.y) + min(oracle.size, 1)
     noise = max(_ABOVE_ROUNDING * oracle.eps, oracle.eps**_NOISE_DIGITS)
-    at = np.flatnonzero(problem.alive & outputs & ~(abs(fine) <= noise * (size + slope)))
+    is_flat = piecewise(lambda y, summed, steepest: abs(summed) <= noise * (size(y) + steepest), oracle.y, fine, slope)
+    at = np.flatnonzero(problem.alive & outputs & ~is_flat)
     if not at.size or not np.isfinite(fine[at]).all():
         return Bend.BREAK if at.size else Bend.SMOOTH
     fine, middle, coarse = fine[at], excess(step * RATIO, at)[0], excess(step * RATIO**2, at)[0]
     shrinks, steady = fine / middle, _STEADY_IF_NARROW if oracle.is_narrow else _STEADY
     is_break = (shrinks > _CUSP) & (abs(shrinks - middle / coarse) < _STEADY_IF_NARROW * shrinks)
-    if (is_break & (abs(fine) > oracle.eps**0.5 * size[at])).any():
+    if (is_break & (abs(fine) > oracle.eps**0.5 * size(oracle.y[at]))).any():
         return Bend.BREAK
     # Without their curvature.
     near, far = (RATIO**2 * fine - middle) * RATIO, RATIO**2 * middle - coarse

@@ -1,5 +1,6 @@
 """A ruling while it is being made."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -77,11 +78,15 @@ class Draft:
         status = np.where(is_zero | ~(2 * allowed >= size), np.uint8(Status.RIGHT), np.uint8(Status.FAINT))
         if (decided := self._decider[at] > 0).any():
             # It agrees only by an allowance that is as large as the whole gradient.
-            whole = np.where(evidence.scale > 0, evidence.scale, largest(evidence.vectors, 1) / 2)
-            far = np.maximum(whole / 2, 2 * (tolerance.rounding(problem, evidence.scale) + doubt))
+            far = np.maximum(self._whole / 2, 2 * (tolerance.rounding(problem, evidence.scale) + doubt))
             status[decided & (allowed > far)] = Status.SENSITIVE
         status[self.misses(at)] = Status.WRONG
         return status
+
+    @cached_property
+    def _whole(self) -> Array:
+        """For each row, the size of its gradient."""
+        return np.where(self.evidence.scale > 0, self.evidence.scale, largest(self.evidence.vectors, 1) / 2)
 
     def _compared(self, at: Any) -> tuple[Array, Array, Array, Array]:
         return self.evidence.theoretical[at], self.numerical[at], self.status[at], self.tolerance[at]

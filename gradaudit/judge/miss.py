@@ -15,7 +15,7 @@ from gradaudit.judge.ladder import MARGIN, Array
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.status import Status
 from gradaudit.judge.streams import Random
-from gradaudit.support.arrays import dot, largest
+from gradaudit.support.arrays import dot, largest, piecewise
 
 
 class Unjudged(NamedTuple):
@@ -96,7 +96,7 @@ class Miss:
         return found[self.entries] if problem.reverse else np.full(self.columns.size, self.vector[where][found].any())
 
     @cached_property
-    def held(self) -> Array | bool:
+    def held(self) -> Array:
         """The inputs that stay in place. If one of them moved, its jump would pass for rounding, or leave only NaN."""
         if self.evidence.source in ("rule", "values"):
             return ~np.isfinite(self.problem.x) | (not self.moves_inputs)
@@ -105,7 +105,7 @@ class Miss:
         return awkward(self.problem).found
 
     def point(self, shift: Array, factor: float = 1) -> Array:
-        return np.where(self.held, self.problem.x, self.problem.x + factor * shift)
+        return piecewise(lambda x, held, move: np.where(held, x, x + factor * move), self.problem.x, self.held, shift)
 
     def precise(self, point: Array, vector: Array) -> Array:
         """The entries by the most precise autodiff, which may be the one under test."""

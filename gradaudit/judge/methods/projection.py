@@ -13,7 +13,7 @@ from gradaudit.judge.screening import screen
 from gradaudit.judge.status import Status, explain, is_compared
 from gradaudit.support.arrays import dot, largest, masked, norm, pieces, total
 
-_LITTLE = 1 / 4  # of what a sum may miss by anyway: a smaller error bar is not worth the calls to shrink it
+LITTLE = 1 / 4  # of what may be missed by anyway: a smaller error bar is not worth the calls to shrink it
 _SIGMAS = 5  # for a sum of errors with random signs
 _WITNESS_SHARE = 1 / 4  # of one entry's tolerance in float32, or in a wider dtype under test
 _STORED_EPS = FLOAT32_EPS / 4  # the typical error of a witness that is kept in float32
@@ -77,7 +77,7 @@ class Projection:
     def along(cls, problem: Problem, block: int, direction: Direction, products: Products) -> "Projection":
         cotangents, _, witness = products
         claim = Claim.of(problem, direction.values, witness)
-        enough = _LITTLE / _SIGMAS * min(claim.allowed / [norm(row) for row in cotangents])
+        enough = LITTLE / _SIGMAS * min(claim.allowed / [norm(row) for row in cotangents])
         # A narrow oracle has no digits to spare, and the ladder finds the long steps that lose the fewest.
         oracle = problem.oracle
         slopes = oracle.careful(direction) if oracle.is_narrow else lines.slopes(problem, direction, enough=enough)

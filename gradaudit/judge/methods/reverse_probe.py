@@ -16,7 +16,7 @@ from gradaudit.judge.differences import FLOAT32_EPS, Direction
 from gradaudit.judge.evidence import Evidence, InputReport, Ruling, Sample, Spot
 from gradaudit.judge.ladder import MARGIN, Array, Estimate
 from gradaudit.judge.methods import together
-from gradaudit.judge.methods.projection import Products, Projection
+from gradaudit.judge.methods.projection import LITTLE, Products, Projection
 from gradaudit.judge.principles.terms import is_ignored
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.screening import screened
@@ -27,7 +27,6 @@ _ROUNDS = 6  # of projections, each over the entries that the last one could not
 _FEW, _SAMPLED = 0.25, 24  # where projections vouch for less than this share, this many entries get a ladder each
 _FAR_OFF, _ENTRY_SHARE = 10, 1 / 10  # a miss of this many allowances, and this much of a large entry, is not noise
 _CLEARLY = 16  # times a sum's resolution: a smaller entry is better off in a sum without the large ones
-_NEGLIGIBLE = 1 / 4  # of one rounding in the dtype under test, or in float32: no ladder is worth shrinking such a bar
 _AS_ZERO = 2**-8  # of the gradient's absolute sum: zeros that could not hide more than this are right
 
 
@@ -182,7 +181,7 @@ class _Probe:
         if has_spare_digits and (found := oracle.confirm(direction.where.start, weights, claimed)):
             return found
         found = oracle.quick(direction, weights)
-        if MARGIN * found.bar[0] <= max(oracle.accuracy, _NEGLIGIBLE * min(self.problem.eps, FLOAT32_EPS)) * size:
+        if MARGIN * found.bar[0] <= max(oracle.accuracy, LITTLE * min(self.problem.eps, FLOAT32_EPS)) * size:
             return found
         return oracle.careful(direction, weights=weights, hint=claimed, after=found)
 
