@@ -22,7 +22,7 @@ from gradaudit.frameworks.recording.units import Stop, Unit
 from gradaudit.frameworks.recording.values import Value, closure
 from gradaudit.judge.tolerance import ROUNDINGS
 from gradaudit.locating.replay import Replay, TraceReplay
-from gradaudit.locating.substitutes import StandIns
+from gradaudit.locating.substitutes import Substitutes
 from gradaudit.model import dtypes
 from gradaudit.model.arguments import Args
 from gradaudit.model.options import Options
@@ -105,11 +105,11 @@ class Part:
 
     def bind(self, recorder: Recorder, is_widened: bool, deadline: float, allow: tuple[str, ...], seed: int) -> Call:
         """`is_widened`: in float32, where the step used less."""
-        unit, backend, stand_ins = self.unit, recorder.backend, StandIns(recorder, self, is_widened)
+        unit, backend, substitutes = self.unit, recorder.backend, Substitutes(recorder, self, is_widened)
         if unit.is_hand_written:
-            function = _direct(recorder.surrounded(unit, is_widened), stand_ins.arguments(), self._positions())
+            function = _direct(recorder.surrounded(unit, is_widened), substitutes.arguments(), self._positions())
         else:
-            function = (TraceReplay if unit.trace else Replay)(recorder, self, stand_ins)
+            function = (TraceReplay if unit.trace else Replay)(recorder, self, substitutes)
             # Its weights are among the inputs already, and its children's are none of its business.
             backend = copy.copy(backend)
             backend.can = replace(backend.can, state=Capabilities.state)
@@ -117,9 +117,9 @@ class Part:
         is_usable = all(np.isfinite(a).all() for a in upstream.values()) and any(a.any() for a in upstream.values())
         cotangent = upstream if len(upstream) > 1 else next(iter(upstream.values()))
         options = Options(cotangent=cotangent if is_usable else None, allow=allow, takes=("locate",))
-        floats = [tensor.dtype for tensor in stand_ins.tensors if tensor.wrt]
+        floats = [tensor.dtype for tensor in substitutes.tensors if tensor.wrt]
         dtype = dtypes.coarsest(floats) if floats and not unit.is_hand_written else None
-        target, args = _timed(function, deadline), Args(*stand_ins.tensors)
+        target, args = _timed(function, deadline), Args(*substitutes.tensors)
         call = Call.bind(backend, target, args, dtype, device=unit.device, seed=seed, options=options)
         return call if unit.is_hand_written else replace(call, watched=call.watched._replace(free_weights=()))
 

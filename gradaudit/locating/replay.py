@@ -1,4 +1,4 @@
-"""Running a unit's own code again, on stand-ins."""
+"""Running a unit's own code again, on substitutes."""
 
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
@@ -7,15 +7,15 @@ from gradaudit.frameworks.recording import nesting
 from gradaudit.frameworks.recording.recorder import Recorder
 from gradaudit.frameworks.recording.units import Callee
 from gradaudit.frameworks.recording.values import Value, is_value
-from gradaudit.locating.substitutes import StandIns
+from gradaudit.locating.substitutes import Substitutes
 
 if TYPE_CHECKING:
     from gradaudit.locating.parts import Part
 
 
 class Replay:
-    def __init__(self, recorder: Recorder, part: "Part", stand_ins: StandIns) -> None:
-        self._recorder, self._part, self._stand_ins = recorder, part, stand_ins
+    def __init__(self, recorder: Recorder, part: "Part", substitutes: Substitutes) -> None:
+        self._recorder, self._part, self._substitutes = recorder, part, substitutes
         self._units = [part.unit] if part.is_cut else [unit for unit in part.unit.walk() if not unit.is_hand_written]
         self._exits: dict[int | None, dict[str, Any]] = {}
         for name, each in part.exits.items():
@@ -23,14 +23,14 @@ class Replay:
 
     def __call__(self, *tensors: Any) -> dict[str, Any]:
         recorder, unit, backend = self._recorder, self._part.unit, self._recorder.backend
-        precision, current = self._stand_ins.given(tensors)
-        current |= {value: self._stand_ins.constant(value, precision) for value in self._part.fixed.values()}
+        precision, current = self._substitutes.given(tensors)
+        current |= {value: self._substitutes.constant(value, precision) for value in self._part.fixed.values()}
         waiting, outputs = dict(enumerate(unit.children)), dict[str, Any]()
 
         def thawed(frozen: Any) -> Any:
             def thaw(path: str, leaf: Any) -> Any:
                 if is_value(leaf) and leaf not in current:
-                    current[leaf] = backend.can.copy(self._stand_ins.constant(leaf, precision))
+                    current[leaf] = backend.can.copy(self._substitutes.constant(leaf, precision))
                 if is_value(leaf):
                     current[leaf] = recorder.dress(current[leaf], leaf)
                 return current[leaf] if is_value(leaf) else backend.can.copy(leaf)
@@ -41,7 +41,7 @@ class Replay:
             exits = self._exits.get(position, {})
             outputs.update({name: backend.can.copy(found[each.path]) for name, each in exits.items()})
 
-        def stand_in(callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        def substitute(callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             # Threads may call in another order.
             same = (position for position, child in waiting.items() if child.callee.target is callee.target)
             child = waiting.pop(position := next(same, next(iter(waiting), 0)), None)
@@ -64,7 +64,7 @@ class Replay:
         args, kwargs = thawed(unit.args), thawed(unit.kwargs)
         recorder.set_random_state(unit.random_before)
         with (
-            recorder.replaying(self._units, outside, precision, stand_in if self._part.is_cut else Callee.call),
+            recorder.replaying(self._units, outside, precision, substitute if self._part.is_cut else Callee.call),
             recorder.opening(self._part.opened) if self._part.opened else nullcontext(),
         ):
             returned = unit.callee.run(*args, **kwargs)
@@ -75,14 +75,14 @@ class Replay:
 class TraceReplay:
     """Of a script's own code, op by op."""
 
-    def __init__(self, recorder: Recorder, part: "Part", stand_ins: StandIns) -> None:
-        self._recorder, self._part, self._stand_ins = recorder, part, stand_ins
+    def __init__(self, recorder: Recorder, part: "Part", substitutes: Substitutes) -> None:
+        self._recorder, self._part, self._substitutes = recorder, part, substitutes
 
     def __call__(self, *tensors: Any) -> dict[str, Any]:
         recorder, part, copy = self._recorder, self._part, self._recorder.backend.can.copy
         trace, lines = part.unit.trace, {stop.line for stop in part.opened}
         assert trace is not None
-        precision, given = self._stand_ins.given(tensors)
+        precision, given = self._substitutes.given(tensors)
         current = {value: copy(tensor) for value, tensor in given.items()}  # an op may write into them
         wanted, left = {each.value for each in part.exits.values()}, dict[Value, Any]()
 
@@ -91,7 +91,7 @@ class TraceReplay:
                 return copy(leaf)
             if leaf not in current:
                 view = trace.views.get(leaf)
-                current[leaf] = thaw("", view) if view else copy(self._stand_ins.constant(leaf, precision))
+                current[leaf] = thaw("", view) if view else copy(self._substitutes.constant(leaf, precision))
             return current[leaf]
 
         with recorder.replaying([part.unit], {}, precision, Callee.call):

@@ -50,7 +50,7 @@ class Sums:
         return self._shifted(base, signs, step)
 
 
-class StandIns:
+class Substitutes:
     def __init__(self, recorder: Recorder, part: "Part", is_widened: bool) -> None:
         self._backend, self._unit, self._is_widened = recorder.backend, part.unit, is_widened
         self._constants: dict[tuple[Value, str], Any] = {}
@@ -85,7 +85,7 @@ class StandIns:
         return self._constants[value, dtype]
 
     def arguments(self) -> Callable[..., tuple[Any, Any]]:
-        """A hand-written gradient's, as a function of the stand-ins that holds nothing else of the recording."""
+        """A hand-written gradient's, as a function of the substitutes that holds nothing else of the recording."""
         backend, sums, unit = self._backend, self._sums, self._unit
         frozen = nesting.mapped((unit.args, unit.kwargs), is_value, lambda _, value: _Slot(self._values.index(value)))
 
@@ -101,7 +101,7 @@ class StandIns:
 
 
 class _Slot(int):
-    """The position of a stand-in."""
+    """The position of a substitute."""
 
 
 def _expanded(sums: dict[int, Sums], tensors: Sequence[Any]) -> list[Any]:

@@ -14,6 +14,7 @@ from gradaudit.support import pins
 
 _GRADIENTS = 8  # lines for one result; the exports have them all
 _OTHER_FAULTS = 3
+NAMED = 3  # of a list, in a sentence
 
 
 def status(result: Result) -> str:
@@ -128,6 +129,6 @@ def counted(number: int, noun: str, ending: str = "s") -> str:
     return f"{number:,} {noun}{ending * (number != 1)}"
 
 
-def listed(ops: Sequence[str], limit: int | None) -> str:
-    shown = ops[:limit]
-    return ", ".join(shown) + f" and {len(ops) - len(shown):,} more" * (len(ops) > len(shown))
+def listed(names: Sequence[str], limit: int | None = NAMED) -> str:
+    shown = names[:limit]
+    return ", ".join(shown) + f" and {len(names) - len(shown):,} more" * (len(names) > len(shown))

@@ -11,8 +11,6 @@ from gradaudit.model.step_report import Branch
 from gradaudit.reports import summary, terminal, tree
 from gradaudit.reports.terminal import text
 
-_NAMED = 3
-
 
 def show(console: Console, results: Sequence[Result], heading: Sequence[str], verbose: bool) -> None:
     for line in heading:
@@ -64,7 +62,7 @@ def _notes(results: Sequence[Result], verbose: bool) -> Iterator[str]:
         why = result.known or ("they differ, with no pattern" if is_plain else result.reason)
         groups.setdefault((prose.status(result), why), []).append(result)
     for (status, why), members in groups.items():
-        names = prose.listed([each.op for each in members], None if verbose else _NAMED)
+        names = prose.listed([each.op for each in members], None if verbose else prose.NAMED)
         yield f"{'Also wrong' if status == 'fail' else status.capitalize()}: {names}: {why}"
 
 

@@ -9,7 +9,6 @@ from gradaudit.model.faults import Key, keys_of, open_faults
 from gradaudit.model.result import FINDINGS, Result, is_derivative
 from gradaudit.reports import summary
 
-_NAMED_INPUTS = 3
 # In the order in which they are shown. An op stands under the first that is true of it.
 STANDINGS = ("Wrong", "Broken", "Out of memory", "Known to be wrong", "No gradient checked", "Verified")
 
@@ -28,7 +27,7 @@ class Group:
 
     @property
     def title(self) -> str:
-        inputs = prose.listed(list(dict.fromkeys(key.input for key in self.keys if key.input)), _NAMED_INPUTS)
+        inputs = prose.listed(list(dict.fromkeys(key.input for key in self.keys if key.input)))
         return self.key.op + f" ({inputs})" * bool(inputs) + f", {self.key.pattern}" * bool(self.key.pattern)
 
     @property

@@ -105,7 +105,7 @@ def style_of(status: str) -> str:
 
 
 def _verdict(result: Result) -> Text:
-    return Text(prose.status(result).upper(), f"bold {_STYLES.get(prose.status(result), 'red')}")
+    return Text(prose.status(result).upper(), f"bold {style_of(prose.status(result))}")
 
 
 def _by_group(rows: Sequence[summary.Row]) -> Table:

@@ -15,7 +15,7 @@ from gradaudit.reports.screen import Lines, Unbroken
 from gradaudit.reports.terminal import text
 
 _FOLDED_RUN = 3  # this many sound neighbours share a line
-_NAMED, _NOTES = 3, 8
+_NOTES = 8
 # What stands before a child and below it; and the same for the last child.
 _GUIDES, _PLAIN_GUIDES = (("├── ", "│   "), ("└── ", "    ")), (("+-- ", "|   "), ("`-- ", "    "))
 
@@ -160,7 +160,7 @@ def _notes(report: Report, verbose: bool) -> Iterator[Text]:
         said += [("warning", f"{notice.name}: {notice.message}", result.op) for notice in result.warnings]
     for status, why in dict.fromkeys((status, why) for status, why, _ in said):
         ops = [op for *key, op in said if key == [status, why]]
-        named = prose.listed(ops, None if verbose else _NAMED)
+        named = prose.listed(ops, None if verbose else prose.NAMED)
         yield Text.assemble(
             Text(f"{status.capitalize()}: ", "cyan" if status == "known" else "yellow"), text(f"{named}: {why}")
         )

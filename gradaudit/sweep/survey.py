@@ -17,7 +17,6 @@ from gradaudit.sweep import plan, stamps
 from gradaudit.sweep.selection import Selected, select
 from gradaudit.sweep.settings import Settings
 
-_NAMED = 3  # ops, in a note
 _SAMPLES_FOR_NAMES = 30  # a draw may belong to only some of a sampler's branches
 
 
@@ -65,7 +64,7 @@ def _present(ops: list[Selected]) -> tuple[list[Selected], list[str]]:
         if op.name in absent and (op.named or len(absent) == len(ops)):
             raise UsageError(f"'{op.name}' cannot run: {absent[op.name]}")
     by_cause = {why: [name for name in absent if absent[name] == why] for why in dict.fromkeys(absent.values())}
-    notes = [f"left out: {listed(names, _NAMED)}: {why}" for why, names in by_cause.items()]
+    notes = [f"left out: {listed(names)}: {why}" for why, names in by_cause.items()]
     return [op for op in ops if op.name not in absent], notes
 
 

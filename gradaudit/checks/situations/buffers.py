@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gradaudit.checks.situations.stage import Finding, Findings, Stage, groups, listed
+from gradaudit.checks.situations.stage import Finding, Findings, Stage, groups
+from gradaudit.model.prose import listed
 
 
 def overwrites_upstream(stage: Stage) -> Findings:

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from gradaudit.checks.situations.stage import Finding, Findings, Scene, Stage, groups, listed
+from gradaudit.checks.situations.stage import Finding, Findings, Scene, Stage, groups
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.repeated import Side
+from gradaudit.model.prose import listed
 
 _FAINT = 2**-6
 

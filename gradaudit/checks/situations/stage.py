@@ -16,12 +16,10 @@ from gradaudit.judge.evidence import Spot
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.repeated import Side
-from gradaudit.model import prose
 from gradaudit.support.errors import describe
 from gradaudit.support.memory import ran_out
 
 _GROUPS = 8  # tensors that are tried alone; more are dealt into this many groups, so that the cost stays linear
-_NAMED = 3  # members of a group, in a sentence
 
 # From a point and a cotangent to the framework's gradient for each input.
 Scene = Callable[[Array, Array], list[Any]]
@@ -152,7 +150,3 @@ class Stage:
 def groups(members: Sequence[int]) -> list[list[int]]:
     """Each alone, if they are few. Neighbours, such as a weight and its bias, are never together."""
     return [list(members[start::_GROUPS]) for start in range(min(len(members), _GROUPS))]
-
-
-def listed(names: Sequence[str]) -> str:
-    return prose.listed(names, _NAMED)

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradaudit.checks.situations.stage import Finding, Findings, Scene, Stage, groups, listed
+from gradaudit.checks.situations.stage import Finding, Findings, Scene, Stage, groups
 from gradaudit.checks.subject.program import or_nan
 from gradaudit.judge.agreement import Truth, disagreement
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.repeated import Side
 from gradaudit.judge.tolerance import ROUNDINGS
+from gradaudit.model.prose import listed
 from gradaudit.support.arrays import largest
 from gradaudit.support.errors import survivable
 

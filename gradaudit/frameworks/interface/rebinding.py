@@ -17,9 +17,9 @@ class Rebinding(State):
         raise NotImplementedError
 
     def call(self, run: Callable[[], Any], values: list[Any], dtype: str, under_test: str) -> Any:
-        for place, stand_in in self.exchanges(values):
+        for place, substitute in self.exchanges(values):
             self._undo.callback(place.put, place.get())
-            place.put(stand_in)
+            place.put(substitute)
         return run()
 
     def release(self) -> None:

@@ -20,7 +20,7 @@ class Communicates(BaseException):
 
 
 class Recorder(ABC):
-    can_cut = True  # a unit can run with stand-ins for its children
+    can_cut = True  # a unit can run with substitutes for its children
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -71,7 +71,7 @@ class Recorder(ABC):
         return nullcontext()
 
     def dress(self, tensor: Any, value: Value) -> Any:
-        """A stand-in, with whatever the real tensor carried beside its numbers."""
+        """A substitute, with whatever the real tensor carried beside its numbers."""
         return tensor
 
     @staticmethod

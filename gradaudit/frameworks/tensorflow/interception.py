@@ -51,16 +51,16 @@ def stored(item: Any) -> Any:
 
 @contextmanager
 def replaying(
-    layers: Sequence[Any], stand_ins: list[tuple[Any, Any]], precision: str | None, listener: Listener
+    layers: Sequence[Any], substitutes: list[tuple[Any, Any]], precision: str | None, listener: Listener
 ) -> Iterator[None]:
     """Inside the scope nothing is written back, so moving averages stay put and dropout repeats its mask."""
     with ExitStack() as undo:
         scope = keras.StatelessScope()
-        for variable, tensor in stand_ins:
+        for variable, tensor in substitutes:
             if isinstance(variable, keras.Variable):
                 scope.state_mapping[id(variable)] = tensor
                 swap(variable, "_dtype", tensor.dtype.name, undo)
-            _stand_in(stored(variable), tensor, undo)
+            _substitute(stored(variable), tensor, undo)
         for layer in {id(layer): layer for layer in layers}.values() if precision else ():
             retype(layer, keras.DTypePolicy(precision), layer.compute_dtype, undo)
         undo.enter_context(scope)
@@ -70,7 +70,7 @@ def replaying(
         yield
 
 
-def _stand_in(variable: Any, tensor: Any, undo: ExitStack) -> None:
+def _substitute(variable: Any, tensor: Any, undo: ExitStack) -> None:
     exchanged = {
         "_dtype": tensor.dtype,
         "_read_variable_op": lambda no_copy=False: tensor,

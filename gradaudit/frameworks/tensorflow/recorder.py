@@ -236,14 +236,16 @@ class TensorFlowRecorder(EagerRecorder):
     def replaying(
         self, units: Sequence[Unit], outside: dict[Value, Any], precision: str | None, listener: Listener
     ) -> Iterator[None]:
-        stand_ins = {id(v.origin): (v.origin, x) for v, x in outside.items() if self.backend.can.is_variable(v.origin)}
+        substitutes = {
+            id(v.origin): (v.origin, x) for v, x in outside.items() if self.backend.can.is_variable(v.origin)
+        }
         for value in (value for unit in units for value in unit.outside) if precision else ():
-            if self.backend.can.is_variable(frozen := value.origin) and id(frozen) not in stand_ins:
+            if self.backend.can.is_variable(frozen := value.origin) and id(frozen) not in substitutes:
                 if (key := (id(frozen), str(precision))) not in self._casts:
                     self._casts[key] = tf.cast(stored(frozen), dtypes.like(str(precision), value.held.dtype.name))
-                stand_ins[id(frozen)] = frozen, self._casts[key]
+                substitutes[id(frozen)] = frozen, self._casts[key]
         layers = [unit.callee.target for unit in units if isinstance(unit.callee.target, keras.Layer)]
-        with interception.replaying(layers, list(stand_ins.values()), precision, listener):
+        with interception.replaying(layers, list(substitutes.values()), precision, listener):
             yield
 
     def _guard_generators(self, items: Any) -> None:

@@ -60,7 +60,7 @@ class TensorFlowState(KerasState):
 
 
 def _captured(weights: list[Weight], call: WarmUp) -> list[Weight]:
-    """The weights that a custom gradient takes as `variables`, as tf.recompute_grad does. It ignores stand-ins."""
+    """The weights that a custom gradient takes as `variables`, as tf.recompute_grad does. It ignores substitutes."""
 
     def passes(sources: list[Any], scope: Any) -> tuple[list[Any], list[Any]]:
         """The outputs, and each source's gradient."""
@@ -78,12 +78,12 @@ def _captured(weights: list[Weight], call: WarmUp) -> list[Weight]:
     if not weights:
         return []
     variables, scope = [weight.variable.value for weight in weights], keras.StatelessScope()
-    stand_ins = [tf.convert_to_tensor(variable) for variable in variables]
-    scope.state_mapping.update({id(w.variable): value for w, value in zip(weights, stand_ins, strict=True)})
-    (first, by_stand_in), (second, by_itself) = passes(stand_ins, scope), passes(variables, keras.StatelessScope())
+    substitutes = [tf.convert_to_tensor(variable) for variable in variables]
+    scope.state_mapping.update({id(w.variable): value for w, value in zip(weights, substitutes, strict=True)})
+    (first, by_substitute), (second, by_itself) = passes(substitutes, scope), passes(variables, keras.StatelessScope())
     repeats = len(first) == len(second) and not any(map(_differ, first, second))
-    # A weight that is used beside the custom gradient too gives its stand-in only that share.
-    pairs = zip(weights, by_stand_in, by_itself, strict=True)
+    # A weight that is used beside the custom gradient too gives its substitute only that share.
+    pairs = zip(weights, by_substitute, by_itself, strict=True)
     return [w for w, part, whole in pairs if whole is not None and (part is None or (repeats and _differ(part, whole)))]
 
 

@@ -1,6 +1,5 @@
 """Compiling and checkpointing are off while a step is recorded. This holds what they deliver against plain code."""
 
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial, wraps
@@ -11,7 +10,7 @@ import torch.utils.checkpoint
 
 from gradaudit.frameworks.recording import call_sites
 from gradaudit.frameworks.recording.units import StepCheck
-from gradaudit.frameworks.torch import interception, private
+from gradaudit.frameworks.torch import interception, private, switches
 from gradaudit.frameworks.torch.side_runs import Outcome, SideRuns
 from gradaudit.model.causes import Cause
 from gradaudit.model.result import Result
@@ -49,7 +48,7 @@ class Features:
                 self._seen.setdefault(_COMPILING, call_sites.caller())
             return original(compiler)
 
-        if "torch._dynamo.eval_frame" in sys.modules:
+        if switches.may_have_compiled():
             patch(undo, private.eval_frame, "_callback_from_stance", compiled)
 
     def on_checkpoint(self) -> None:
@@ -139,7 +138,7 @@ def _compared(runs: SideRuns, feature: str, hint: str) -> Result:
         interception.switch_off(undo)
         plain = runs.gradients()
     with ExitStack() as undo:
-        if "torch._dynamo.eval_frame" in sys.modules:
+        if switches.may_have_compiled():
             undo.enter_context(torch.compiler.set_stance("default"))
             undo.enter_context(setting(private.inductor_config, "fallback_random", True))  # as eager code draws
         real = runs.gradients(weights=plain.weights)

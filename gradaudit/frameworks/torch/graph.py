@@ -1,6 +1,5 @@
 """What PyTorch's autograd says about a call."""
 
-import sys
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any
@@ -10,7 +9,7 @@ from torch.autograd.function import FunctionCtx
 from torch.overrides import TorchFunctionMode
 
 from gradaudit.frameworks.interface.capabilities import Native, Watched
-from gradaudit.frameworks.torch import draws
+from gradaudit.frameworks.torch import draws, switches
 from gradaudit.frameworks.torch.private import sequence_number
 from gradaudit.model import names
 from gradaudit.support import trees
@@ -40,8 +39,7 @@ def older(outputs: list[Any], start: int, again: Callable[[], list[Any]]) -> set
 def _watched(function: Native, leaves: list[Any], with_marks: bool) -> tuple["_Watcher", list[Any]]:
     """Autograd forgets a Function's marks at once, so only a patch can see them. Few calls need that."""
     with ExitStack() as undo:
-        if "torch._dynamo" in sys.modules:  # or else nothing is compiled, and importing it takes seconds
-            undo.enter_context(torch.compiler.set_stance("force_eager"))
+        switches.run_eagerly(undo)
         watcher = undo.enter_context(_Watcher())
 
         def mark(original: Any, ctx: Any, *marked: Any) -> None:

@@ -1,9 +1,8 @@
 """Seeing PyTorch's calls of modules, Functions and custom ops."""
 
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,13 +11,13 @@ import torch.utils.checkpoint
 from gradaudit.frameworks.recording import call_sites
 from gradaudit.frameworks.recording.recorder import Listener
 from gradaudit.frameworks.recording.units import Callee
+from gradaudit.frameworks.torch import switches
 from gradaudit.frameworks.torch.private import (
     CUSTOM_OPS,
     SingleLevelFunction,
     is_under_functorch,
 )
-from gradaudit.frameworks.torch.tensors import custom_op_name, is_frozen_wrapper
-from gradaudit.model import dtypes, names
+from gradaudit.frameworks.torch.tensors import custom_op_name, is_frozen_wrapper, is_inexact
 from gradaudit.support.patching import patch
 
 Checkpointed = Callable[[], AbstractContextManager[Any]]  # is entered around each call of a checkpoint
@@ -60,8 +59,7 @@ def intercept(
     patch(undo, SingleLevelFunction, "apply", apply, as_class=_apply)
     for name in _CHECKPOINT_GENERATORS & vars(torch.utils.checkpoint).keys():
         patch(undo, torch.utils.checkpoint, name, no_checkpoint)
-    if "torch._dynamo.eval_frame" in sys.modules:  # or else nothing is compiled, and importing it takes seconds
-        undo.enter_context(torch.compiler.set_stance("force_eager"))
+    switches.run_eagerly(undo)
 
 
 def switch_off(undo: ExitStack) -> None:
@@ -80,18 +78,13 @@ def custom_op(func: Any) -> Callee | None:
 def is_float(item: Any) -> bool:
     if not isinstance(item, torch.Tensor) or torch.nn.parameter.is_lazy(item) or is_frozen_wrapper(item):
         return False
-    return _is_inexact(item.dtype) and item.layout == torch.strided and not (item.is_nested or item.is_meta)
+    return is_inexact(item.dtype) and item.layout == torch.strided and not (item.is_nested or item.is_meta)
 
 
 def floats(tree: Any) -> list[Any]:
     if isinstance(tree, list | tuple | dict):
         return [tensor for item in (tree.values() if isinstance(tree, dict) else tree) for tensor in floats(item)]
     return [tree] if is_float(tree) else []
-
-
-@cache
-def _is_inexact(dtype: Any) -> bool:
-    return dtypes.is_inexact(names.of_dtype(dtype))
 
 
 def _unpatched(call: Any) -> Any:

@@ -60,9 +60,9 @@ def autocast_now() -> Autocast:
 
 @contextmanager
 def replaying(
-    units: Sequence[Unit], stand_ins: dict[int, Any], precision: str | None, listener: Listener, observers: Any
+    units: Sequence[Unit], substitutes: dict[int, Any], precision: str | None, listener: Listener, observers: Any
 ) -> Iterator[None]:
-    mode = _Replacing(stand_ins, precision, listener)
+    mode = _Replacing(substitutes, precision, listener)
     with ExitStack() as undo:
         for unit in reversed(units):
             if then := unit.surroundings.attributes:
@@ -98,9 +98,9 @@ class Opening(TorchFunctionMode):
 class _Replacing(TorchFunctionMode):
     """Exchanges tensors wherever the code finds them. With a precision, nothing narrower is left or made."""
 
-    def __init__(self, stand_ins: dict[int, Any], precision: str | None, listener: Listener) -> None:
+    def __init__(self, substitutes: dict[int, Any], precision: str | None, listener: Listener) -> None:
         super().__init__()
-        self._stand_ins, self._listener = dict(stand_ins), listener
+        self._substitutes, self._listener = dict(substitutes), listener
         self._widener = Widener(Removal(_NARROW, precision) if precision else Removal(frozenset()))
         self._thread, self.is_over = threading.local(), False
 
@@ -118,10 +118,10 @@ class _Replacing(TorchFunctionMode):
     def take_over(self, module: Any, observers: Any) -> None:
         """Its buffers become copies. Its weights are exchanged too, for code that no mode sees."""
         for buffer in tensors_of(module):
-            if id(buffer) not in self._stand_ins:
-                self._stand_ins[id(buffer)] = self._widener.widened(buffer).clone()
+            if id(buffer) not in self._substitutes:
+                self._substitutes[id(buffer)] = self._widener.widened(buffer).clone()
         for key, weight in module._parameters.items():
-            module._parameters[key] = self._stand_ins.get(id(weight), weight)
+            module._parameters[key] = self._substitutes.get(id(weight), weight)
         for hooks in (vars(module)[name] for name in MODULE_HOOKS):
             for key, hook in list(hooks.items()):
                 hooks[key] = getattr(hook, "watched_hook", hook)
@@ -160,4 +160,4 @@ class _Replacing(TorchFunctionMode):
             return {key: self._replaced(each) for key, each in item.items()}
         if not isinstance(item, torch.Tensor):
             return item
-        return self._stand_ins[id(item)] if id(item) in self._stand_ins else self._widener.widened(item)
+        return self._substitutes[id(item)] if id(item) in self._substitutes else self._widener.widened(item)

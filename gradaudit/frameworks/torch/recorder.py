@@ -232,11 +232,11 @@ class TorchRecorder(EagerRecorder):
     def replaying(
         self, units: Sequence[Unit], outside: dict[Value, Any], precision: str | None, listener: Listener
     ) -> Iterator[None]:
-        stand_ins = {id(value.origin): tensor for value, tensor in outside.items()}
+        substitutes = {id(value.origin): tensor for value, tensor in outside.items()}
         with ExitStack() as undo:
             late_binding.enter(undo, self._bound_names)
             undo.enter_context(keras.unchanged("torch"))
-            undo.enter_context(module_replay.replaying(units, stand_ins, precision, listener, self.hooks.observers))
+            undo.enter_context(module_replay.replaying(units, substitutes, precision, listener, self.hooks.observers))
             yield
 
 

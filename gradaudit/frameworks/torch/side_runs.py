@@ -55,9 +55,7 @@ class SideRuns:
         with ExitStack() as undo:
             self._guard(undo, meets=weights is None)
             undo.enter_context(torch.enable_grad())
-            switches.pin_matmul(False, undo)
-            if torch.cuda.is_initialized():
-                switches.pin_cuda(False, undo)
+            switches.pin_full_precision(undo)
             undo.callback(recorder.set_random_state, recorder.random_state())
             recorder.set_random_state(recorder.random_state() if draws_anew else self._random)
             args, kwargs = nesting.mapped(self._arguments, _is_data, fresh)

@@ -9,7 +9,7 @@ from gradaudit.frameworks import keras
 from gradaudit.frameworks.interface.capabilities import State, WarmUp, Weight
 from gradaudit.frameworks.interface.rebinding import Rebinding
 from gradaudit.frameworks.torch.context import CONTEXT
-from gradaudit.frameworks.torch.tensors import is_frozen_wrapper
+from gradaudit.frameworks.torch.tensors import is_frozen_wrapper, is_inexact
 from gradaudit.model import dtypes, names
 from gradaudit.support import reach
 from gradaudit.support.reach import Found, Place
@@ -42,10 +42,12 @@ class _Modules(Rebinding):
         for each in held:
             first.setdefault(id(each.item), each)
             self._places.setdefault(id(each.item), []).extend([each.place] if each.place else [])
-        self._counters = [each.item for each in first.values() if not _is_inexact(each.item)]
-        self.weights = [Weight(f.name, f.item, f.item.requires_grad) for f in first.values() if _is_inexact(f.item)]
+        self._counters = [each.item for each in first.values() if not is_inexact(each.item.dtype)]
+        self.weights = [
+            Weight(f.name, f.item, f.item.requires_grad) for f in first.values() if is_inexact(f.item.dtype)
+        ]
         self.is_idle = not first
-        kinds = [names.of_dtype(p.dtype) for _, module in modules for p in module.parameters() if _is_inexact(p)]
+        kinds = [names.of_dtype(p.dtype) for _, module in modules for p in module.parameters() if is_inexact(p.dtype)]
         self.dtype = dtypes.coarsest(kinds) if kinds else None
         self.generators = [(g, g.get_state()) for g in reach.distinct(found) if isinstance(g, torch.Generator)]
 
@@ -56,7 +58,7 @@ class _Modules(Rebinding):
     def exchanges(self, values: list[Any]) -> Iterator[tuple[Place, Any]]:
         pairs = [(weight.variable, value) for weight, value in zip(self.weights, values, strict=True)]
         pairs += [(counter, counter.to(CONTEXT.device, copy=True)) for counter in self._counters]
-        return ((place, stand_in) for tensor, stand_in in pairs for place in self._places[id(tensor)])
+        return ((place, substitute) for tensor, substitute in pairs for place in self._places[id(tensor)])
 
 
 def _named_modules(found: list[Found]) -> list[tuple[str, Any]]:
@@ -84,7 +86,3 @@ def _holders(found: list[Found], free_weights: set[int]) -> Iterator[Found]:
 
 def _is_weight(item: Any) -> bool:
     return isinstance(item, torch.Tensor) and item.requires_grad and item.is_leaf and item.layout == torch.strided
-
-
-def _is_inexact(tensor: Any) -> bool:
-    return dtypes.is_inexact(names.of_dtype(tensor.dtype))

@@ -1,7 +1,6 @@
 """One rank's training step in PyTorch. Its tensors stay where they are, and only a few numbers leave."""
 
 import hashlib
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import Any, TypeVar
@@ -49,9 +48,7 @@ class TorchStepper(Stepper):
     def together(self, work: Callable[[], T]) -> T:
         with ExitStack() as undo:
             CONTEXT.spare_seeds(undo)
-            switches.pin_matmul(False, undo)
-            if torch.cuda.is_initialized():
-                switches.pin_cuda(False, undo)
+            switches.pin_full_precision(undo)
             for weight in self._weights.values():
                 # DistributedDataParallel may write into the very tensor.
                 undo.callback(_put_back, weight, weight.grad, None if weight.grad is None else weight.grad.clone())
@@ -136,8 +133,7 @@ class TorchStepper(Stepper):
             self._computes_in(dtype)
             self._has_casts = True
 
-        if "torch._dynamo.eval_frame" in sys.modules:
-            undo.enter_context(torch.compiler.set_stance("force_eager"))
+        switches.run_eagerly(undo)
         step_rounding.watch_autocast(undo, self._computes_in, switch_off=True)
         if not self._witness or self._has_casts:
             undo.enter_context(step_rounding.Halves(cast, widens=bool(self._witness)))

@@ -1,10 +1,11 @@
-"""The global switches that decide how precisely PyTorch multiplies, and which algorithm it picks.
+"""The global switches that decide how precisely PyTorch multiplies, and which code it runs.
 
 TF32 has two interfaces, `allow_tf32` and `fp32_precision`. Reading the older one raises while they disagree, and
 PyTorch's own code reads both, so both are set here. The private accessors also work after `disable_global_flags`.
 """
 
 import os
+import sys
 import warnings
 from contextlib import ExitStack, suppress
 
@@ -51,6 +52,23 @@ def pin_cuda(tf32: bool, undo: ExitStack) -> None:
     if "TRITON_F32_DEFAULT" not in os.environ:
         undo.callback(os.environ.pop, "TRITON_F32_DEFAULT", None)
         os.environ["TRITON_F32_DEFAULT"] = precision
+
+
+def pin_full_precision(undo: ExitStack) -> None:
+    """On whichever devices are in use."""
+    pin_matmul(False, undo)
+    if torch.cuda.is_initialized():
+        pin_cuda(False, undo)
+
+
+def may_have_compiled() -> bool:
+    """Without importing the compiler, which takes seconds."""
+    return "torch._dynamo.eval_frame" in sys.modules
+
+
+def run_eagerly(undo: ExitStack) -> None:
+    if may_have_compiled():
+        undo.enter_context(torch.compiler.set_stance("force_eager"))
 
 
 def as_for_backward(undo: ExitStack) -> None:

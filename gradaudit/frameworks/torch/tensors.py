@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from gradaudit.frameworks.torch.private import OpOverload, OpOverloadPacket
+from gradaudit.model import dtypes
 
 _BUILT_IN = ("aten", "prim", "prims", "profiler")
 # These tell something about a tensor, and compute nothing from its numbers.
@@ -20,6 +21,11 @@ ASKING = {
 @cache
 def dtype_name(dtype: Any) -> str:
     return str(dtype).removeprefix("torch.")
+
+
+@cache
+def is_inexact(dtype: Any) -> bool:
+    return dtypes.is_inexact(dtype_name(dtype))
 
 
 def name_of(func: Any) -> str:

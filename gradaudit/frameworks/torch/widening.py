@@ -1,6 +1,5 @@
 """PyTorch code without its rounding. A function mode sees each call that Python makes, and changes its dtypes."""
 
-import sys
 from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Any
@@ -16,6 +15,7 @@ from gradaudit.frameworks.interface.unrounding import (
     Removal,
     Unrounded,
 )
+from gradaudit.frameworks.torch import switches
 from gradaudit.frameworks.torch.private import TorchDispatchMode
 from gradaudit.frameworks.torch.tensors import ASKING, custom_op_name, dtype_name, is_wrapper, name_of
 from gradaudit.model import dtypes
@@ -150,8 +150,7 @@ class _InsideWrappers(TorchDispatchMode):
 class TorchUnrounded(Unrounded):
     def __call__(self, *tensors: Any) -> list[Any]:
         with ExitStack() as undo:
-            if "torch._dynamo.eval_frame" in sys.modules:  # or else nothing is compiled
-                undo.enter_context(torch.compiler.set_stance("force_eager"))
+            switches.run_eagerly(undo)
             undo.enter_context(_Calls(self.removal))
             return self.function(*tensors)
 

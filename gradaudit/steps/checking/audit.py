@@ -20,7 +20,6 @@ from gradaudit.steps.checking.search import Search
 from gradaudit.steps.checking.team import Team, Weight
 from gradaudit.steps.noise import Noise, amplitude, usual
 
-_NAMED = 3
 _REPEATS = 1e-3  # of the loss and of the usual gradient; sums in a random order change far less
 _NOT_REPEATABLE = "the step gives {} the second time; it must clear the gradients, and use the same batch each time"
 _ERRATIC = "the loss jumps as it moves, as at a hard choice among experts, or in a kernel that rounds"
@@ -158,7 +157,7 @@ def _result(team: Team, outcomes: dict[str, Outcome]) -> Result:
     result.judged = result.entries - sum(team.weights[name].size.elements for name in by_verdict["inconclusive"])
     if names := by_verdict["fail"] or by_verdict["inconclusive"]:
         first, others = outcomes[names[0]], names[1:]
-        more = f" ({counted(len(others), 'more weight')}: {listed(others, _NAMED)})" * bool(others)
+        more = f" ({counted(len(others), 'more weight')}: {listed(others)})" * bool(others)
         result.conclude(first.cause, f"{names[0]}: {first.reason}{more}")
         result.source = team.weights[names[0]].first.source
     if by_verdict["fail"]:

@@ -8,7 +8,6 @@ from gradaudit.model.prose import listed
 from gradaudit.model.step_record import Rows
 from gradaudit.steps.comparing.record import Record
 
-_NAMED = 3
 _EXACT, _ALIKE = 1e-9, 0.02  # for fingerprints of integers, and of floats, which may have been rounded or computed
 _SAME_NORM = 1e-4  # another device adds up in another order
 _CHUNK = 256  # rows
@@ -16,7 +15,7 @@ _CHUNK = 256  # rows
 
 def other_start(names: list[str]) -> str:
     return (
-        f"the runs start from other weights ({listed(names, _NAMED)}); "
+        f"the runs start from other weights ({listed(names)}); "
         "set the same seed before the model is built, on every rank, or load one checkpoint in both"
     )
 
