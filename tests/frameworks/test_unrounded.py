@@ -178,8 +178,21 @@ def test_an_interpolation_keeps_its_floor_beside_a_quantiser(d, quantise):
     assert verdicts == ["pass", "fail", "fail"]
 
 
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (0.9, "fail")])
+def test_a_short_index_stays_an_integer_beside_a_quantiser(d, factor, verdict):
+    def gain(x):
+        table, index = d.cast(d.tensor(W[0]), x.dtype), d.cast(abs(x) * 2, "int32")
+        return d.take(table, index) + d.take(table, d.cast(abs(x), "int32"))
+
+    def layer(x):
+        return d.with_backward(lambda x: gain(x) * d.round(x * 16) / 16, lambda x, dy: factor * dy * gain(x))(x)
+
+    result = run(d, layer, X[0])
+    assert (result.verdict, result.oracle) == (verdict, "unrounded")
+
+
 @pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (0, "fail")])
-def test_a_rounded_index_is_no_quantiser(d, factor, verdict):
+def test_a_rounded_constant_is_no_quantiser(d, factor, verdict):
     def quantile(x):
         place = d.cast(d.tensor(np.float32(2.2)), x.dtype)
         share = place - d.round(place)

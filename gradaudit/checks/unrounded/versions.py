@@ -41,7 +41,7 @@ class Versions:
         """A backward pass may have a quantiser of its own."""
         if self.is_visible and (self._mode.steps[0].reverse if self._mode.steps else self._mode.reverse):
             try:
-                self._of_function(self.found).look(np.ones(self._function.outputs.size), self._function.outputs)
+                self._look(np.ones(self._function.outputs.size))
             except survivable():
                 return  # the versions that need it will raise the same
 
@@ -52,12 +52,50 @@ class Versions:
             way = self._ways.pop(0)
             self.found = Removal(CASTS | QUANTISERS, way.precision, function.call.dtype if way.is_as_given else None)
             try:
-                self._of_function(self.found).look(None, function.outputs)
+                self._look(None)
                 return True
             except survivable() as error:
                 if function.backend.lacks.search(str(error)):
                     self._ways = [other for other in self._ways if other.precision != way.precision]
         return False
+
+    def _look(self, cotangent: np.ndarray | None) -> None:
+        """An index may be a short integer too. It shows itself by an error when it is left a float."""
+        known = set(self.found.numbers)
+        try:
+            self._of_function(self.found).look(cotangent, self._function.outputs)
+        except survivable():
+            if not (indices := self._indices(cotangent, self.found.numbers - known)):
+                raise
+            seen = self.found.seen - (set() if known else {INTEGER})
+            self.found = replace(self.found, indices=self.found.indices | indices, seen=seen, numbers=known)
+            self._of_function(self.found).look(cotangent, self._function.outputs)
+
+    def _indices(self, cotangent: np.ndarray | None, suspects: set[int]) -> set[int]:
+        """Those without which it raises, among these roundings and later ones. Empty if it raises with all too."""
+
+        def runs(kept: set[int]) -> bool:
+            removal = replace(self.found, kept=frozenset(kept), seen=set(), numbers=set())
+            try:
+                self._of_function(removal).look(cotangent, self._function.outputs)
+            except survivable():
+                suspects.update(number for number in removal.numbers if number > min(suspects))
+                return False
+            return True
+
+        needed = set[int]()
+        while needed != suspects:  # each run gets further, and may meet more
+            if runs(needed := set(suspects)):
+                break
+        else:
+            return set()
+        waiting = [sorted(needed)]
+        while waiting:
+            if runs(needed.difference(group := waiting.pop())):
+                needed.difference_update(group)
+            elif half := len(group) // 2:
+                waiting += [group[half:], group[:half]]
+        return needed
 
     def _of_function(self, removal: Removal) -> Program:
         return Program.of(self._function.call, "eager", None if removal.shown else removal.precision, removal=removal)

@@ -24,6 +24,7 @@ class Removal:
     precision: str = "float64"  # in their place
     shown: str | None = None  # the dtype that the code is told its tensors have, if not that one
     kept: frozenset[int] = frozenset()  # the roundings to integers that stay, by their number in a run
+    indices: frozenset[int] = frozenset()  # and those that the code cannot run without, which count as none
     dither: int | None = None  # the seed of a random error, of up to one step, that each quantiser leaves
     offset: float = 0  # or a fixed one, for integers
     slack: float = 0  # by which the clamps to a range of integers are widened, in a framework that shows them
@@ -51,6 +52,8 @@ class Quantisers:
         if INTEGER not in removal.formats:
             return False
         self._count += 1
+        if number in removal.indices:
+            return False
         removal.seen.add(INTEGER)
         removal.numbers.add(number)
         return number not in removal.kept
