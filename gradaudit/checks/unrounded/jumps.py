@@ -1,7 +1,8 @@
 """A quantiser makes a function jump. The `floor` of an interpolation does not: there, taking it out does."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from itertools import combinations
 
 import numpy as np
@@ -28,33 +29,45 @@ def choices(numbers: Kept) -> list[Kept]:
 
 
 def continuous_with(keeping: Callable[[Kept], Program]) -> Kept:
-    """The fewest roundings with which the function has no jump on a line where it has one without them.
-
-    Further out it may jump either way, as beyond a table's end.
-    """
+    """The fewest roundings with which the function has no jump on a line where it has one without them."""
     keeping = cache(keeping)
     unrounded = keeping(Kept())
     assert unrounded.removal
-    for lines in _lines(unrounded):
+    for lines in _lines_with_jumps(unrounded):
+        best, left = Kept(), choices(Kept(unrounded.removal.numbers))
+        # On a short line a quantiser may not step. Far out any choice may jump, as beyond a table's end.
         for line in lines:
-            if (found := _has_jump(unrounded, unrounded.value, line)) is False:
-                break  # a shorter line has none either
-            for kept in choices(Kept(unrounded.removal.numbers)) if found else ():
-                if _has_jump(unrounded, keeping(kept).value, line) is False:
-                    return kept
+            left = [kept for kept in left if _has_jump(unrounded, keeping(kept).value, line) is False]
+            best = next(iter(left), best)
+        if best:
+            return best
     return Kept()
 
 
 def has_steps(rounded: Program, unrounded: Program) -> bool:
     """Whether the rounding's error jumps, which that of a rounded constant does not."""
-    lines = (line for side in _lines(unrounded, _REACHES[::4]) for line in side)
+    lines = (reach * way for reach in _REACHES[::4] for way in _ways(unrounded))
     return any(_has_jump(unrounded, lambda x: rounded.value(x) - unrounded.value(x), line) for line in lines)
 
 
-def _lines(program: Program, reaches: Array = _REACHES) -> Iterator[Iterator[Array]]:
-    """To each side of the program's point, longest first."""
+def _ways(program: Program) -> tuple[Array, Array]:
     way = np.maximum(program.magnitudes, 1) * signed(np.random.default_rng(0), program.x.size)
-    return ((reach * each for reach in reaches) for each in (way, -way))
+    return way, -way
+
+
+def _lines_with_jumps(program: Program) -> Iterator[Iterator[Array]]:
+    """To each side that has some, shortest first."""
+    ways = _ways(program)
+    jumps = cache(lambda side, at: _has_jump(program, program.value, _REACHES[at] * ways[side]))
+
+    def is_smooth(side: int, at: int) -> bool:
+        return jumps(side, at) is False
+
+    for side, way in enumerate(ways):
+        if not is_smooth(side, 0):
+            last = bisect_left(range(_REACHES.size), True, key=partial(is_smooth, side)) - 1
+            if jumps(side, last):
+                yield map(way.__mul__, _REACHES[last::-1])
 
 
 def _has_jump(program: Program, function: Callable[[Array], Array], line: Array) -> bool | None:
