@@ -84,6 +84,17 @@ def test_tied_inputs_share_one_gradient(tie, rows, dtype):
         assert "when they move together" in result.reason
 
 
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16"])
+@pytest.mark.parametrize("width", [2, 24])
+def test_a_tie_that_loses_a_small_share_fails(width, dtype):
+    def verdict(kept, **options):
+        kernel = pooling(lambda wins: kept * wins / wins.sum(1, keepdims=True))
+        return judge(kernel, [[1.5] * width + [0.25]], dtype, options=Options(**options)).result.verdict
+
+    assert [verdict(kept) for kept in (1, 24 / 25, 1.1)] == ["pass", "fail", "fail"]
+    assert [verdict(kept, rtol=0.05) for kept in (24 / 25, 1.1)] == ["pass", "fail"]
+
+
 @SIZES
 @DTYPES
 def test_nan_at_a_kink_fails_unless_it_is_allowed(rows, dtype):

@@ -24,7 +24,8 @@ from gradaudit.support.arrays import largest, norm
 
 _LOOKS, _LOOKS_IF_LARGE = 16, 4  # at the inputs of a probe, for eight calls each
 _LEVELS = 8  # that are tried alone, if moving all at once crosses a kink in every output
-_GROSS = 1 / 8  # of the largest entry of a tie; a wrong convention adds or loses a whole share
+_ROUGH = 1 / 8  # of the steepest output; one with a wider bar is left out of the sum
+_SHARE = 2**-7  # of a tie's sum, which may be missed. In a wide tie, a wrong convention adds or loses only one share
 
 
 def with_kinks(problem: Problem, report: InputReport) -> InputReport:
@@ -117,7 +118,7 @@ def _tied_sum(problem: Problem, block: int, levels: Array, rng: Random) -> Poole
     lengths = problem.oracle.unit(where) / 2.0 ** rng.integers(0, 2, levels.size)
     steps[is_tied] = lengths[levels.searchsorted(abs(x[is_tied]))] * np.where(x[is_tied] < 0, -1, 1)
     value, bar = lines.slopes(problem, Direction(slice(None), steps))
-    is_smooth = problem.alive & (MARGIN * bar < _GROSS * max(largest(value), lengths.min()))
+    is_smooth = problem.alive & (MARGIN * bar < _ROUGH * max(largest(value), lengths.min()))
     weights = rng.choice([0.5, 1], is_smooth.size) * is_smooth
     terms = (
         witness.product(x, weights)[is_tied] * steps[is_tied]
@@ -127,7 +128,8 @@ def _tied_sum(problem: Problem, block: int, levels: Array, rng: Random) -> Poole
     predicted, measured = float(terms.sum()), float(value[is_smooth] @ weights[is_smooth])
     if not (np.isfinite(predicted) and (size := max(float(largest(terms)), float(largest(value[is_smooth]))))):
         return None
-    allowed = (_GROSS + problem.rtol) * size + ROUNDINGS * problem.eps * norm(terms) + MARGIN * bar[is_smooth].sum()
+    allowed = _SHARE * size + ROUNDINGS * problem.eps * norm(terms) + MARGIN * bar[is_smooth].sum()
+    allowed += (problem.rtol + witness.eps) * max(float(abs(terms).sum()), abs(measured))  # equal terms err alike
     moved = max(float(largest(problem.oracle.y[is_smooth & (value != 0)])), min(problem.size, 1))
     allowed += (underflow(problem) + problem.atol + problem.oracle.negligible * moved) * terms.size**0.5
     # The numbers shown are for a step of 1, and a weight of 1.
