@@ -178,6 +178,20 @@ def test_an_interpolation_keeps_its_floor_beside_a_quantiser(d, quantise):
     assert verdicts == ["pass", "fail", "fail"]
 
 
+@pytest.mark.slow
+def test_an_interpolation_keeps_its_floor_among_many_quantisers(d):
+    def layers(x):
+        for _ in range(3):
+            x = d.tanh(x + d.stop(int8(d, x) - x))
+        return x
+
+    def network(x, at, factor):
+        return layers(layers(x) + interpolated(d, factor)(at) / 2)
+
+    verdicts = [run(d, network, X[0, :3] / 2, np.float32(positions(3)), factor).verdict for factor in (1, 0)]
+    assert verdicts == ["pass", "fail"]
+
+
 @pytest.mark.parametrize(("factor", "verdict"), [(1, "pass"), (0.9, "fail")])
 def test_a_short_index_stays_an_integer_beside_a_quantiser(d, factor, verdict):
     def gain(x):

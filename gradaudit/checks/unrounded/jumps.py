@@ -1,9 +1,10 @@
 """A quantiser makes a function jump. The `floor` of an interpolation does not: there, taking it out does."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache, partial
-from itertools import combinations
+from itertools import chain, combinations
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,29 +17,39 @@ from gradaudit.support.arrays import largest
 _REACHES = 0.5 ** np.arange(14)  # of each input, or of 1: from across a whole number to the nearest of many steps
 _HALVINGS, _POINTS = 28, 5  # of a line; and the ends and middles of both halves of a stretch
 _LAST, _STAYS = 12, 1 / 16  # over so many halvings a jump's bend stays, and a kink's seldom keeps this much
-_SEARCHED = 4  # roundings to integers, among which any may be a plain one
+SEARCHED = 4  # roundings to integers, of which every combination is tried
 
 Kept = frozenset[int]
 
 
-def choices(numbers: Kept) -> list[Kept]:
-    """Of roundings to keep, smallest first. Of many, it is the last few, which a backward pass makes, or all."""
-    ordered = sorted(numbers)
-    searched = [Kept(each) for count in range(_SEARCHED) for each in combinations(ordered[-_SEARCHED:], count + 1)]
-    return searched + [numbers] * (len(numbers) > _SEARCHED)
+class _Bend(NamedTuple):
+    """The sharpest one that was found on a line."""
+
+    is_jump: bool | None  # None if the line leaves the domain
+    start: float = 0  # this and `end` are shares of the line
+    end: float = 0
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.is_jump is False
+
+
+def choices(numbers: Sequence[int]) -> list[Kept]:
+    """Of roundings to keep, smallest first."""
+    return [Kept(each) for count in range(len(numbers)) for each in combinations(numbers, count + 1)]
 
 
 def continuous_with(keeping: Callable[[Kept], Program]) -> Kept:
-    """The fewest roundings with which the function has no jump on a line where it has one without them."""
+    """The most roundings with which the function has no jump on a line where it has one without them."""
     keeping = cache(keeping)
     unrounded = keeping(Kept())
-    assert unrounded.removal
-    for lines in _lines_with_jumps(unrounded):
-        best, left = Kept(), choices(Kept(unrounded.removal.numbers))
+    for lines, jump in _lines_with_jumps(unrounded):
+        shortest = next(lines)
+        best, left = Kept(), _suspects(keeping, *(unrounded.x + at * shortest for at in (jump.start, jump.end)))
         # On a short line a quantiser may not step. Far out any choice may jump, as beyond a table's end.
-        for line in lines:
-            left = [kept for kept in left if _has_jump(unrounded, keeping(kept).value, line) is False]
-            best = next(iter(left), best)
+        for line in chain([shortest], lines):
+            left = [kept for kept in left if _sharpest(unrounded, keeping(kept).value, line).is_smooth]
+            best = max(left, key=len, default=best)
         if best:
             return best
     return Kept()
@@ -47,7 +58,27 @@ def continuous_with(keeping: Callable[[Kept], Program]) -> Kept:
 def has_steps(rounded: Program, unrounded: Program) -> bool:
     """Whether the rounding's error jumps, which that of a rounded constant does not."""
     lines = (reach * way for reach in _REACHES[::4] for way in _ways(unrounded))
-    return any(_has_jump(unrounded, lambda x: rounded.value(x) - unrounded.value(x), line) for line in lines)
+    return any(_sharpest(unrounded, lambda x: rounded.value(x) - unrounded.value(x), line).is_jump for line in lines)
+
+
+def _suspects(keeping: Callable[[Kept], Program], before: Array, after: Array) -> list[Kept]:
+    """For a jump between two points. It stays, or shifts by a step, when only later roundings are kept."""
+    unrounded = keeping(Kept())
+    assert unrounded.removal
+    numbers = sorted(unrounded.removal.numbers)
+
+    def height(first: int) -> float:
+        value = or_nan(keeping(Kept(numbers[first:])).value, unrounded.y.size)
+        return float(largest(value(after) - value(before)))
+
+    if len(numbers) <= SEARCHED:
+        return choices(numbers)
+    whole = height(len(numbers))
+    cause = bisect_left(range(len(numbers)), True, key=lambda first: height(first) > _STAYS * whole) - 1
+    # An image has one for each axis, and any of them may be the cause.
+    starts = range(max(cause - SEARCHED + 1, 0), cause + 1)
+    near = {kept for start in starts for kept in choices(numbers[start : start + SEARCHED]) if numbers[cause] in kept}
+    return [*sorted(near, key=sorted), Kept(numbers)]
 
 
 def _ways(program: Program) -> tuple[Array, Array]:
@@ -55,23 +86,23 @@ def _ways(program: Program) -> tuple[Array, Array]:
     return way, -way
 
 
-def _lines_with_jumps(program: Program) -> Iterator[Iterator[Array]]:
-    """To each side that has some, shortest first."""
+def _lines_with_jumps(program: Program) -> Iterator[tuple[Iterator[Array], _Bend]]:
+    """To each side that has some: the lines, shortest first, and the jump on that one."""
     ways = _ways(program)
-    jumps = cache(lambda side, at: _has_jump(program, program.value, _REACHES[at] * ways[side]))
+    found = cache(lambda side, at: _sharpest(program, program.value, _REACHES[at] * ways[side]))
 
     def is_smooth(side: int, at: int) -> bool:
-        return jumps(side, at) is False
+        return found(side, at).is_smooth
 
     for side, way in enumerate(ways):
         if not is_smooth(side, 0):
             last = bisect_left(range(_REACHES.size), True, key=partial(is_smooth, side)) - 1
-            if jumps(side, last):
-                yield map(way.__mul__, _REACHES[last::-1])
+            if found(side, last).is_jump:
+                yield map(way.__mul__, _REACHES[last::-1]), found(side, last)
 
 
-def _has_jump(program: Program, function: Callable[[Array], Array], line: Array) -> bool | None:
-    """Follows the half that bends more: a jump bends a stretch however short it is. None outside the domain."""
+def _sharpest(program: Program, function: Callable[[Array], Array], line: Array) -> _Bend:
+    """Follows the half that bends more: a jump bends a stretch however short it is."""
     guarded, noise = or_nan(function, program.y.size), ROUNDINGS * program.limits.eps * largest(program.y)
     value = lru_cache(_POINTS)(lambda at: guarded(program.x + at * line))
 
@@ -79,11 +110,11 @@ def _has_jump(program: Program, function: Callable[[Array], Array], line: Array)
         return float(largest(value(start) - 2 * value(start + length / 2) + value(start + length)))
 
     if not np.isfinite(value(1.0)).any():
-        return None
+        return _Bend(None)
     start, bends = 0.0, []
     for length in 0.5 ** np.arange(1, _HALVINGS + 1):
         size, start = max((bend(at, length), at) for at in (start, start + length))
         if size <= noise:
-            return False
+            return _Bend(False)
         bends.append(size)
-    return bends[-1] > _STAYS * bends[-1 - _LAST]
+    return _Bend(bends[-1] > _STAYS * bends[-1 - _LAST], start, start + length)

@@ -60,7 +60,8 @@ class Quantised:
             self._kept = jumps.continuous_with(lambda kept: self.program(kept=kept))
         mismatch = self._mismatch(unrounded := self.program())
         self.is_exact = mismatch <= unseen
-        plain_ones = [(self._kept | each, 0) for each in jumps.choices(numbers - self._kept)]
+        # The last ones, which a backward pass makes.
+        plain_ones = [(self._kept | each, 0) for each in jumps.choices(sorted(numbers - self._kept)[-jumps.SEARCHED :])]
         # A scale that follows the largest input puts that one on the edge of the clamp, or within a step of it.
         for kept, slack in [(self._kept, 1), *plain_ones] if plain_ones else ():
             if not self.is_exact and self._mismatch(self.program(kept=kept, slack=slack)) <= unseen:
