@@ -16,6 +16,7 @@ from gradaudit.judge.evidence import Pooled, Ruling, Sample, Spot, errors
 from gradaudit.judge.ladder import Estimate
 from gradaudit.judge.rule import glance
 from gradaudit.judge.screening import screened
+from gradaudit.judge.status import Status
 from gradaudit.model.causes import Cause
 from gradaudit.model.result import Diagnosis, Fault
 
@@ -89,7 +90,7 @@ def _of_first(judgement: Judgement, is_pictured: bool) -> Diagnosis:
 def picture(judgement: Judgement, failure: Spot, ruling: Ruling | None = None, tiles: int = maps.CELLS) -> Diagnosis:
     """The worst entries and their map, from the failure's own ruling or a fuller one."""
     ruling, slot = ruling or failure.ruling, judgement.subject.inputs.slots[failure.evidence.block]
-    wrong = ruling.wrong
+    wrong = ruling.wrong & (ruling.evidence.status != Status.KINK)  # a NaN there has no true value to be shown beside
     size = errors(*(array[wrong] for array in ruling.compared))
     least = np.partition(size, -_WORST_ENTRIES)[-_WORST_ENTRIES] if size.size > _WORST_ENTRIES else 0
     places = np.flatnonzero(wrong)[size >= least][np.argsort(-size[size >= least], kind="stable")[:_WORST_ENTRIES]]
