@@ -45,7 +45,7 @@ class Oracles:
         self._subject, self._build, self._reference = subject, build, reference
         self._programs: dict[tuple[str, str], Program | str] = {}  # or why there is none
         self._gaps: dict[Program | None, float] = {}  # of the versions that a failure showed to be other functions
-        self.witness = cache(self._witness)
+        self._witnesses: dict[bool, Function | None] = {}
         self._cheapest = cache(replays.for_oracle)
         self.refused: dict[str, str] = {}
         self._own = dtypes.real(subject.call.dtype)
@@ -83,7 +83,7 @@ class Oracles:
         gap = oracle.disagreement or self._compiled_distance(oracle) or self._chance_distance(oracle)
         if gap:  # so it is no witness either
             self._gaps[oracle.program] = gap
-            self.witness.cache_clear()
+            self._witnesses.clear()
         return gap
 
     def _compiled_distance(self, oracle: Oracle) -> float:
@@ -124,8 +124,13 @@ class Oracles:
         """The subject's own code, in the highest precision in which it is the same function."""
         return next(oracle.program for oracle in self if oracle.program and not oracle.disagreement)
 
-    def _witness(self, reverse: bool) -> Function | None:
+    def witness(self, reverse: bool, first: np.ndarray | None = None) -> Function | None:
         """The most precise eager autodiff of the same function, if there is one apart from the subject."""
+        if reverse not in self._witnesses:
+            self._witnesses[reverse] = self._witness(reverse, first)
+        return self._witnesses[reverse]
+
+    def _witness(self, reverse: bool, first: np.ndarray | None) -> Function | None:
         subject = self._subject
         for precision in ("float64", "float32"):
             program, name = self._program("eager", precision), f"{precision} autodiff"
@@ -137,10 +142,9 @@ class Oracles:
                 self.refuse(name, off_by(gap))
             else:
                 try:
-                    product = replays.products(program, reverse)
-                    product(program.x, np.ones(program.outputs.size if reverse else program.x.size, like=program.x))
+                    product = self._tried(program, reverse, first)
                     value = or_nan(self._cheapest(program).value, subject.y.size)
-                    return Function.of(value, self._guarded(product, program, reverse), program.limits.eps)
+                    return Function.of(value, product, program.limits.eps)
                 except survivable() as error:
                     self.refuse(name, f"it raised {describe(error)}")
         return None
@@ -175,11 +179,19 @@ class Oracles:
         got = np.where(np.isfinite(want), or_nan(subject.value, subject.y.size)(x), np.nan)
         return disagreement(got, Truth(truth, x, want, subject.limits.eps), subject.call.is_random)
 
-    def _guarded(self, product: Product, program: Program, reverse: bool) -> Product:
-        def at_own_point(x: np.ndarray, vector: np.ndarray) -> np.ndarray:
-            return product(program.x if x is self._subject.x else x, vector)
+    def _tried(self, program: Program, reverse: bool, first: np.ndarray | None) -> Product:
+        """Raises what a trial raises. The trial of the `first` vector serves as its product."""
+        product, sizes = replays.products(program, reverse), (program.x.size, program.outputs.size)
+        if first is None:
+            product(program.x, np.ones(sizes[reverse], like=program.x))
+        ready = [] if first is None else [(first, product(program.x, first))]
 
-        return or_nan(at_own_point, program.x.size if reverse else program.outputs.size)
+        def at_own_point(x: np.ndarray, vector: np.ndarray) -> np.ndarray:
+            if x is not self._subject.x:
+                return product(x, vector)
+            return ready.pop()[1] if ready and np.array_equal(vector, ready[0][0]) else product(program.x, vector)
+
+        return or_nan(at_own_point, sizes[not reverse])
 
     def _program(self, execution: str, precision: str) -> Program | str:
         """The function in another execution and precision, or why it cannot be had."""
@@ -202,7 +214,7 @@ class Oracles:
 
     def _oracle(self, name: str, value: Callable[..., np.ndarray], eps: float, program: Program | None) -> Oracle:
         subject = self._subject
-        function = or_nan(value, subject.y.size)
+        function = or_nan(partial(value, keep=False) if program else value, subject.y.size)
         y = self._cheapest(program).y if program else function(subject.x)
         tiny = program.limits.tiny if program else 0
         differences = Differences(partial(map, function), subject.x, eps, subject.magnitudes, tiny)

@@ -97,7 +97,7 @@ def _problem(kernel: Kernel, truth: Truth, where: slice, bound: float | None) ->
         round_point=kernel.round_point,
         round_vector=np.asarray,
         oracle=oracle,
-        find_witness=lambda: as_function(truth.function, 0),
+        find_witness=lambda *_: as_function(truth.function, 0),
         streams=Streams("values"),
         origin=Origin(0, truth.x.size, oracle.size),
         bound=bound,

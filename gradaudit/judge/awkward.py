@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gradaudit.judge.ladder import RATIO, Array
-from gradaudit.judge.problem import Problem, moved, once
+from gradaudit.judge.problem import Problem, once
 from gradaudit.judge.streams import Random, signed
-from gradaudit.support.arrays import piecewise, spans
+from gradaudit.support.arrays import moved, piecewise, spans
 
 _STEP_DIGITS, _LONGEST_STEP = 0.45, 2**-6  # the shortest of three steps, as a power of eps; and the most that it is
 _ABOVE_ROUNDING, _NOISE_DIGITS = 16, 0.75  # ulps of an output; and what cancellation may leave, as a power of eps

@@ -1,17 +1,17 @@
 """Numerical directional derivatives, each with an error bar."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import cycle
+from itertools import cycle, starmap
 from typing import NamedTuple
 
 import numpy as np
 
 from gradaudit.judge import ladder
 from gradaudit.judge.ladder import RATIO, WINDOW, Array, Estimate
-from gradaudit.support.arrays import LONG, compact, masked, pieces, piecewise, spans, total, typed
+from gradaudit.support.arrays import LONG, compact, largest, masked, moved, pieces, piecewise, spans, total, typed
 
 FLOAT32_EPS = 2**-23
 HALF_EPS = 1e-4  # between the eps of float32 and that of float16
@@ -51,7 +51,10 @@ def magnitudes(x: Array) -> Array:
 
 @dataclass
 class Differences:
-    """Differences of a function whose `values` are good to a relative `eps`, around the point `x`."""
+    """Differences of a function whose `values` are good to a relative `eps`, around the point `x`.
+
+    `values` may write into the points that it is given, which saves a copy of each.
+    """
 
     values: Callable[[Iterable[Array]], Iterable[Array]]
     x: Array
@@ -63,7 +66,7 @@ class Differences:
         self._units: dict[tuple[int, int], float] = {}
 
     def function(self, point: Array) -> Array:
-        return next(iter(self.values([point])))
+        return next(iter(self.values([point.copy()])))
 
     @cached_property
     def y(self) -> Array:
@@ -119,17 +122,19 @@ class Differences:
 
     def beside(self, direction: Direction, step: float) -> Array:
         """The function, a step along a direction."""
-        return self.function(self._point(direction, step))
+        return next(iter(self.along(direction, [step])))
 
     def along(self, direction: Direction, steps: Iterable[float]) -> Iterable[Array]:
         return self.values(self._point(direction, step) for step in steps)
 
     def _point(self, direction: Direction, step: float) -> Array:
-        moved = self.x.copy()
-        part, values = moved[direction.where], direction.values
+        if direction.values.size == self.x.size:
+            return moved(self.x, direction.values, step)
+        point = self.x.copy()
+        part, values = point[direction.where], direction.values
         for span in spans(values, part):
             part[span] += np.multiply(values[span], step, dtype=float)
-        return moved
+        return point
 
     def change(self, direction: Direction, step: float) -> Array:
         return self.beside(direction, step) - self.y
@@ -169,9 +174,23 @@ class Differences:
             return None
         return Estimate(np.array([value]), np.array([gap + self.accuracy * abs(value)]))
 
+    def central(self, direction: Direction) -> Estimate:
+        """From two calls. The bar is rounding alone, or infinite where an output bends."""
+        unit, reach = self._scales(direction)
+        step = self.central_step * unit
+        value, bar = self.along(direction, (step, -step))
+        for span in spans(value):
+            ahead, behind = value[span] - self.y[span], bar[span] - self.y[span]
+            value[span], bar[span] = (ahead - behind) / (2 * step), abs(ahead + behind)
+        straight = _BEND * step * largest(value)
+        for span in spans(value):
+            rounding = self.eps / (2 * step) * (abs(self.y[span]) + abs(value[span]) * reach)
+            bar[span] = masked(bar[span] <= straight, rounding, np.inf)
+        return Estimate(value, bar)
+
     def quick(self, direction: Direction, weights: Array | None = None) -> Estimate:
         """An estimate from six calls. Trust it only where it is tight and agrees with something else."""
-        unit, reach, _ = self._scales(direction)
+        unit, reach = self._scales(direction)
         steps = self._quick_steps * unit
         if weights is None and self.y.size >= LONG:
             return self._summed_up(direction, steps, reach)
@@ -199,7 +218,7 @@ class Differences:
         `after` is the quick estimate. If its bars are only rounding, shorter steps would round more, and a long
         case does without them.
         """
-        unit, reach, finest = self._scales(direction)
+        (unit, reach), finest = self._scales(direction), self._finest(direction)
         longest = float(max(direction.values.max(), -direction.values.min()))
         top = max(unit, _power_of_two(1 / longest)) * (_HALF_REACH if self.is_half else 1)
         bottom = max(_FINEST_ULPS * self.eps * reach, finest * self.eps**_FINEST_DIGITS, _FINEST_STEP)
@@ -294,9 +313,9 @@ class Differences:
         targets = self.x[indices] + np.multiply.outer(sides, steps)
 
         def point(index: int, target: float) -> Array:
-            moved = self.x.copy()
-            moved[index] = target
-            return moved
+            found = self.x.copy()
+            found[index] = target
+            return found
 
         values = np.array(list(self.values(map(point, cycle(indices.tolist()), targets.ravel().tolist()))))
         return values.reshape(*targets.shape, self.y.size) - self.y
@@ -305,15 +324,26 @@ class Differences:
     def _quick_steps(self) -> Array:
         return _descending(2.0 ** round(math.log2(self.eps) / _QUICK_ROOT), WINDOW)
 
-    def _scales(self, direction: Direction) -> tuple[float, float, float]:
-        """In steps along `direction`: a natural unit, the largest input, and the finest feature to expect."""
-        unit, reach, finest = np.inf, 0.0, np.inf
-        for values, x, scale in pieces(direction.values, self.x[direction.where], self.magnitudes[direction.where]):
-            if (moving := values != 0).any():
-                length, size = abs(values), _finite_size(x)
-                unit, reach = min(unit, (scale / length).min()), max(reach, masked(moving, size / length).max())
-                finest = min(finest, (np.minimum(np.where(size > 0, size, scale), 1) / length).min())
-        return _power_of_two(unit), float(reach), float(finest)
+    def _scales(self, direction: Direction) -> tuple[float, float]:
+        """In steps along `direction`: a natural unit, and the largest input."""
+        unit, reach = np.inf, 0.0
+        for length, x, scale in self._moved(direction):
+            unit, reach = min(unit, (scale / length).min()), max(reach, largest(masked(length > 0, x / length)))
+        return _power_of_two(unit), float(reach)
+
+    def _finest(self, direction: Direction) -> float:
+        """And the finest feature to expect."""
+
+        def finest(length: Array, x: Array, scale: Array) -> float:
+            size = _finite_size(x)
+            return float((np.minimum(np.where(size > 0, size, scale), 1) / length).min())
+
+        return min(starmap(finest, self._moved(direction)), default=np.inf)
+
+    def _moved(self, direction: Direction) -> Iterator[tuple[Array, Array, Array]]:
+        """In pieces: how far a step takes each input, the inputs, and their magnitudes."""
+        parts = pieces(direction.values, self.x[direction.where], self.magnitudes[direction.where])
+        return ((abs(values), x, scale) for values, x, scale in parts if values.size)
 
 
 def _grown(unit: Array, x: Array) -> Array:

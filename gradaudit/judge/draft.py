@@ -9,8 +9,8 @@ from gradaudit.judge import tolerance
 from gradaudit.judge.evidence import Evidence, Ruling, errors
 from gradaudit.judge.ladder import MARGIN, Array
 from gradaudit.judge.problem import Problem
-from gradaudit.judge.status import Status, is_compared
-from gradaudit.support.arrays import largest, peak, piecewise, spans, typed
+from gradaudit.judge.status import Status, filled, is_compared
+from gradaudit.support.arrays import largest, masked, peak, piecewise, spans, typed
 
 _AS_ZERO = 2**-12  # of the largest entry: with a bar this small, an entry within it is known to be zero
 
@@ -23,11 +23,12 @@ class Draft:
 
     def misses(self, at: Any = ...) -> Array:
         """The compared entries that are outside their tolerance so far."""
-        return piecewise(lambda *piece: errors(*piece[:-1]) > piece[-1], *self._compared(at))
+        return piecewise(lambda *piece: errors(*piece[:-1]) > piece[-1], *self._compared(at), widen=False)
 
     def worst_miss(self) -> tuple[int, int] | None:
         def missing(*piece: Array) -> Array:
-            return np.where((error := errors(*piece[:-1])) > piece[-1], error, 0)
+            error = errors(*piece[:-1])
+            return np.where(is_miss, error, 0) if (is_miss := error > piece[-1]).any() else is_miss
 
         if not self.status.size:
             return None
@@ -60,7 +61,7 @@ class Draft:
         """What still misses is wrong, and of the rest, only what could have missed is right."""
         for span in spans(self.status):
             status = self.status[:, span]
-            status[...] = np.where(is_compared(status), self._final(np.s_[:, span]), status)
+            status[...] = masked(is_compared(status), self._final(np.s_[:, span]), status)
         deciders = tuple(self._deciders)
         return Ruling(
             self.evidence, self.status, self.numerical, self.tolerance, self._decider, deciders, failure, at_kink
@@ -68,18 +69,17 @@ class Draft:
 
     def _final(self, at: Any) -> Array:
         evidence, problem = self.evidence, self.problem
-        size, allowed, doubt = abs(self.numerical[at]), self.tolerance[at], MARGIN * evidence.bar[at]
-        is_zero = size <= tolerance.underflow(problem)
-        is_sharp = (doubt <= _AS_ZERO * evidence.scale) & (
-            (evidence.theoretical[at] == 0) | (not problem.oracle.is_narrow)
-        )
-        is_zero |= (size <= doubt) & (is_sharp | (evidence.scale == 0))
+        size, allowed, status = abs(self.numerical[at]), self.tolerance[at], filled(self.status[at], Status.RIGHT)
         # With room to spare, since a principle might add to the tolerance of a zero in its place.
-        status = np.where(is_zero | ~(2 * allowed >= size), np.uint8(Status.RIGHT), np.uint8(Status.FAINT))
+        if (is_faint := 2 * allowed >= size).any():
+            doubt, is_exact = MARGIN * evidence.bar[at], evidence.theoretical[at] == 0
+            is_sharp = (doubt <= _AS_ZERO * evidence.scale) & (is_exact | (not problem.oracle.is_narrow))
+            is_zero = (size <= tolerance.underflow(problem)) | ((size <= doubt) & (is_sharp | (evidence.scale == 0)))
+            status[is_faint & ~is_zero] = Status.FAINT
         if (decided := self._decider[at] > 0).any():
             # It agrees only by an allowance that is as large as the whole gradient.
-            far = np.maximum(self._whole / 2, 2 * (tolerance.rounding(problem, evidence.scale) + doubt))
-            status[decided & (allowed > far)] = Status.SENSITIVE
+            first = tolerance.rounding(problem, evidence.scale) + MARGIN * evidence.bar[at]
+            status[decided & (allowed > np.maximum(self._whole / 2, 2 * first))] = Status.SENSITIVE
         status[self.misses(at)] = Status.WRONG
         return status
 

@@ -101,7 +101,7 @@ class Ruling(_ReadOnly):
     @cached_property
     def worst(self) -> tuple[float, tuple[int, ...]]:
         """The largest error of a compared entry, and its place."""
-        return peak(lambda *piece: errors(*piece) - ~is_compared(piece[2]), *self.compared)
+        return peak(lambda *piece: masked(is_compared(piece[2]), errors(*piece), -1), *self.compared)
 
     def decided(self) -> dict[str, Counter[Status]]:
         """The statuses of the entries that each principle had the last word on."""
@@ -226,7 +226,8 @@ class InputReport:
 
 def errors(theoretical: Array, numerical: Array, status: Array) -> Array:
     """Zero where nothing was compared, infinite where the theoretical value is not finite."""
-    return masked(is_compared(status), np.fmin(abs(theoretical - numerical), np.inf))
+    error = abs(theoretical - numerical)
+    return masked(is_compared(status), masked(~np.isnan(error), error, np.inf))
 
 
 def hidden_share(status: Array, numerical: Array, bar: Array, scale: float) -> tuple[float, Array]:

@@ -40,4 +40,4 @@ class Fit(NamedTuple):
 
 
 def largest_among(values: Array, known: Array) -> float:
-    return float(max(largest(masked(chosen, piece)) for piece, chosen in pieces(values, known)))
+    return float(max(largest(masked(chosen, piece)) for piece, chosen in pieces(values, known, widen=False)))

@@ -4,7 +4,7 @@ Such a function is flat at the finest steps, which would bear out a zero gradien
 """
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -37,7 +37,8 @@ def narrow_inside(oracle: Differences, where: slice = slice(None)) -> float | No
     if oracle.is_narrow or not oracle.y.size:
         return None
     sizes = oracle.magnitudes[where]
-    direction = Direction(where, sizes * np.cos(np.arange(sizes.size, like=sizes) + 0.5, dtype=sizes.dtype))
+    wave = cache(lambda size: np.cos(np.arange(size, like=sizes) + 0.5))  # the pieces of a long input share it
+    direction = Direction(where, piecewise(lambda piece: piece * wave(piece.size), sizes, dtype=sizes.dtype))
 
     def is_noisy(near: Array, far: Array) -> Array:
         return _mismatch(near, far) > np.maximum(_LINEAR * abs(far), _FLOAT64_NOISE * oracle.size)
@@ -76,8 +77,8 @@ def fixed_grid(problem: Problem, block: int) -> bool:
 def restated(problem: Problem, eps: float) -> Problem:
     """The problem with no more precision claimed for any part of it than `eps`."""
 
-    def find_witness() -> Function | None:
-        witness = problem.find_witness() if problem.eps > eps else None
+    def find_witness(*first: Array) -> Function | None:
+        witness = problem.find_witness(*first) if problem.eps > eps else None
         return witness and witness._replace(eps=eps)
 
     oracle = replace(problem.oracle, eps=eps)

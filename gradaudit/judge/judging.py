@@ -45,7 +45,7 @@ def _by_size(problem: Problem) -> Outcome:
     try:
         return decide(problem, _pooled(problem, method.gather(problem)))
     except WrongWitness:
-        alone = replace(problem, find_witness=lambda: None)
+        alone = replace(problem, find_witness=lambda *_: None)
         return replace(decide(alone, _pooled(alone, method.gather(alone))), witness_was_wrong=True)
 
 

@@ -25,6 +25,16 @@ def slopes(problem: Problem, direction: Direction, hint: Array | None = None, en
     if hint is not None:
         allowed = tolerance.rounding(problem, scale)
         good &= piecewise(lambda got, value, bar: abs(got - value) <= allowed + MARGIN * bar, hint, *found)
+    return _with_ladders(problem, direction, found, good, hint)
+
+
+def central_slopes(problem: Problem, direction: Direction) -> Estimate:
+    """The same from two calls, with the ladder only where an output bends. They can confirm a claim, and no more."""
+    found = problem.oracle.central(direction)
+    return _with_ladders(problem, direction, found, np.isfinite(found.bar), None)
+
+
+def _with_ladders(problem: Problem, direction: Direction, found: Estimate, good: Array, hint: Array | None) -> Estimate:
     rest = np.flatnonzero(~good & problem.alive)
     if rest.size:
         hint = None if hint is None else hint[rest]

@@ -43,7 +43,8 @@ class Problem:
     round_point: Callable[[Array], Array]
     round_vector: Callable[[Array], Array]
     oracle: Differences
-    find_witness: Callable[[], Function | None]  # the same code in a wider dtype; most small cases never need it
+    # The same code in a wider dtype, which most small cases never need. Told its first vector, it wastes no trial run.
+    find_witness: Callable[..., Function | None]
     streams: Streams
     origin: Origin
     bound: float | None = None  # the user's own tolerance
@@ -89,6 +90,11 @@ class Problem:
     @property
     def is_half(self) -> bool:
         return self.eps > HALF_EPS
+
+    @property
+    def has_spare_digits(self) -> bool:
+        """Whether a plain central difference is finer than the dtype under test."""
+        return self.eps >= FLOAT32_EPS and not self.oracle.is_narrow
 
     @property
     def uses_jacobians(self) -> bool:
@@ -186,10 +192,6 @@ def once(measure: Callable[[Problem], Found]) -> Callable[[Problem], Found]:
         return problem.known[measure]
 
     return remembered
-
-
-def moved(start: Array, shift: Array, factor: float) -> Array:
-    return piecewise(lambda a, b: a + factor * b, start, shift)
 
 
 def one_hot(size: int, index: int) -> Array:

@@ -25,7 +25,7 @@ def departure(
     problem: Problem, vector: Array, got: Side, want: Side, blocks: Iterable[int], usual: Array
 ) -> Spot | None:
     """An entry that rounding cannot explain. `usual` is a gradient whose size stands in for one that cancels."""
-    for block in blocks:
+    for block in blocks if got.here is not want.here else ():
         where = problem.blocks[block]
         if (got.here[where] == want.here[where]).all():
             continue
@@ -45,7 +45,7 @@ def departure(
 def _is_rounding(problem: Problem, got: Array, want: Array, terms: float) -> bool:
     """Whether each entry is within both of its tolerances for certain, as it is when only a sum's order has changed."""
     most, floor = tolerance.ROUNDINGS * problem.eps, 0 if problem.is_half else terms
-    is_close = ((abs(a - b) <= most * np.maximum(abs(b), floor)).all() for a, b in pieces(got, want))
+    is_close = ((abs(a - b) <= most * np.maximum(abs(b), floor)).all() for a, b in pieces(got, want, widen=False))
     return problem.bound is None and all(is_close)
 
 
@@ -55,7 +55,7 @@ def _ruling(problem: Problem, vector: Array, got: Side, want: Side, block: int, 
         problem.subject.with_product(got.product, problem.eps),
         problem.subject.with_product(want.product, 0),
     )
-    pair = replace(problem, subject=subject, find_witness=lambda: witness)
+    pair = replace(problem, subject=subject, find_witness=lambda *_: witness)
     truth = Estimate(want.here[None, where], np.zeros(1))
     compared = vector[None], got.here[None, where], truth, np.maximum(tolerance.scale_of(pair, truth), least)
     return rule(pair, screened(pair, block, *compared, source="reference"))

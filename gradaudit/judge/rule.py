@@ -183,4 +183,6 @@ def _wider(problem: Problem) -> Problem:
     product = witness.product(np.where(awkward(problem).found, problem.x, problem.x / 2), vector)
     is_cast = np.array_equal(product, product.astype(np.float32), equal_nan=True)
     subject = witness._replace(eps=max(witness.eps, FLOAT32_EPS * is_cast))
-    return replace(problem, subject=subject, find_witness=lambda: None, round_point=np.asarray, round_vector=np.asarray)
+    return replace(
+        problem, subject=subject, find_witness=lambda *_: None, round_point=np.asarray, round_vector=np.asarray
+    )

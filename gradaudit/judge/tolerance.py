@@ -38,6 +38,11 @@ def rounding(problem: Problem, scale: Array) -> Array:
     return ROUNDINGS * np.maximum(problem.eps * scale, problem.tiny) + problem.rtol * scale
 
 
+def own_share(problem: Problem) -> float:
+    """Of its own size, by which an entry may be off."""
+    return max(ROUNDINGS * problem.eps, _OWN_SHARE)
+
+
 def underflow(problem: Problem) -> float:
     """Below this, a right gradient may come out as zero."""
     return ROUNDINGS * problem.tiny
@@ -100,7 +105,7 @@ def _by_own_size(
     # Float32's rounding of a term near 1 does no harm. Half precision is spared it only for an entry near 0.
     is_harmless = abs(evidence.theoretical[:, span]) > 2 * size if problem.is_half else True
     least = np.where(is_harmless, residue, unseen) + MARGIN * evidence.bar[:, span]
-    allowed = max(ROUNDINGS * problem.eps, _OWN_SHARE) * size
+    allowed = own_share(problem) * size
     if evidence.is_jacobian:
         allowed = np.where(own > 2 * (least + residue), np.minimum(allowed, _LOOSEST_SHARE * own), allowed)
     return allowed + least

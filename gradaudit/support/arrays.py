@@ -1,11 +1,13 @@
 """Work on long vectors without temporary arrays of their length.
 
 A long vector is kept in float32 where that loses nothing, and is read in pieces, which come out as float64.
+Work that needs no more digits than are stored, such as a comparison, is quicker without that: `widen=False`.
 """
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ import numpy as np
 from gradaudit.support.device.array import DeviceArray
 
 LONG = 2**16  # numbers; below this, memory does not matter and numpy's cost for each call does
-_PIECE = 2**13  # which stays in the cache
+_PIECE = 2**14  # which stays in the cache
 _PIECE_ON_DEVICE = 2**24  # which is worth a call there
 _NARROW = np.dtype(np.float32)
 
@@ -39,20 +41,19 @@ def spans(*arrays: Any) -> list[slice]:
     return [slice(start, start + length) for start in range(0, size, length)]
 
 
-def pieces(*arrays: Any) -> Iterator[tuple[Any, ...]]:
+def pieces(*arrays: Any, widen: bool = True) -> Iterator[tuple[Any, ...]]:
     """The arrays, cut along the first one's last axis. One that is broadcast along that axis comes whole each time."""
     if not arrays[0].ndim or arrays[0].shape[-1] <= _PIECE:
-        yield tuple(map(_wide, arrays))
-        return
-    yield from _cut(arrays, spans(*arrays))
+        return iter([tuple(map(_wide, arrays)) if widen else arrays])
+    return _cut(arrays, spans(*arrays), widen)
 
 
-def piecewise(function: Callable[..., Array], *arrays: Any, dtype: Any = None) -> Array:
+def piecewise(function: Callable[..., Array], *arrays: Any, dtype: Any = None, widen: bool = True) -> Array:
     """`function(*arrays)`, for a function that treats each position along the last axis alone."""
     if not arrays[0].ndim or arrays[0].shape[-1] <= _PIECE or len(cuts := spans(*arrays)) == 1:
-        return typed(function(*map(_wide, arrays)), dtype)
+        return typed(function(*(map(_wide, arrays) if widen else arrays)), dtype)
     whole = None
-    for span, piece in zip(cuts, _cut(arrays, cuts), strict=True):
+    for span, piece in zip(cuts, _cut(arrays, cuts, widen), strict=True):
         part = function(*piece)
         if whole is None:
             whole = np.empty((*part.shape[:-1], arrays[0].shape[-1]), dtype or part.dtype, like=part)
@@ -61,9 +62,21 @@ def piecewise(function: Callable[..., Array], *arrays: Any, dtype: Any = None) -
     return whole
 
 
-def masked(is_kept: Array, values: Array) -> Array:
-    """With zeros for the rest. Most often there is none, and asking is far quicker than choosing."""
-    return values if is_kept.all() else np.where(is_kept, values, 0)
+def masked(is_kept: Array, values: Array, rest: Array | float = 0) -> Array:
+    """Most often all are kept, and asking is far quicker than choosing."""
+    return values if is_kept.all() else np.where(is_kept, values, rest)
+
+
+def is_identical(first: Any, second: Any) -> bool:
+    """Bit for bit, which is far quicker to ask in half precision. On a device, number for number."""
+    if first is None or second is None or (first.shape, first.dtype) != (second.shape, second.dtype):
+        return first is second
+    is_on_device = isinstance(first, DeviceArray) or isinstance(second, DeviceArray)
+    return bool(np.array_equal(first, second, equal_nan=True)) if is_on_device else first.tobytes() == second.tobytes()
+
+
+def moved(start: Array, shift: Array, factor: float) -> Array:
+    return piecewise(lambda a, b: a + factor * b, start, shift)
 
 
 def total(function: Callable[..., Any], *arrays: Any) -> Any:
@@ -77,17 +90,16 @@ def dot(left: Array, right: Array) -> Any:
 
 def largest(values: Array, axis: int | None = None) -> Array:
     """The largest finite magnitude, or 0."""
-    if values.size >= LONG and axis != 0:
-        return reduce(np.maximum, (_largest(piece, axis) for (piece,) in pieces(values)))
-    return _largest(typed(values, float), axis)
-
-
-def _largest(values: Array, axis: int | None) -> Array:
-    sizes = abs(values)
-    found = sizes.max(axis, initial=0, keepdims=axis is not None)
-    if math.isfinite(found if axis is None else found.sum()):
-        return found
-    return np.max(sizes, axis, where=np.isfinite(sizes), initial=0, keepdims=axis is not None)
+    values, keeps = typed(values, None if values.dtype == _NARROW else float), axis is not None
+    if values.size < LONG:
+        found = abs(values).max(axis, initial=0, keepdims=keeps)
+    else:
+        found = np.maximum(values.max(axis, keepdims=keeps), -values.min(axis, keepdims=keeps))
+    if not math.isfinite(found.sum() if keeps else found):
+        parts = pieces(values) if values.size >= LONG and axis != 0 else [(values,)]
+        sizes = (masked(np.isfinite(part), abs(part)) for (part,) in parts)
+        found = reduce(np.maximum, (each.max(axis, initial=0, keepdims=keeps) for each in sizes))
+    return _wide(found)
 
 
 def norm(values: Array) -> float:
@@ -97,12 +109,12 @@ def norm(values: Array) -> float:
 
 
 def peak(function: Callable[..., Array], *arrays: Any) -> tuple[float, tuple[int, ...]]:
-    """The largest number of `piecewise(function, *arrays)`, and its index."""
+    """The largest number of `piecewise(function, *arrays, widen=False)`, and its index."""
     best, start = (-np.inf, (0,) * arrays[0].ndim), 0
-    for piece in pieces(*arrays):
+    for piece in pieces(*arrays, widen=False):
         values = function(*piece)
-        *rows, column = map(int, np.unravel_index(values.argmax(), values.shape))
-        if (value := float(values[*rows, column])) > best[0]:
+        if (value := float(values.max())) > best[0]:
+            *rows, column = map(int, np.unravel_index(values.argmax(), values.shape))
             best = value, (*rows, start + column)
         start += values.shape[-1]
     return best
@@ -113,13 +125,16 @@ def compact(values: Array) -> Array:
     if values.shape[-1] < LONG or values.dtype == np.float32:
         return values
     narrow = values.astype(np.float32)
-    return narrow if all(((a == b) | (a != a)).all() for a, b in pieces(values, narrow)) else values
+    return narrow if all(((a == b) | (a != a)).all() for a, b in pieces(values, narrow, widen=False)) else values
 
 
-def _cut(arrays: Sequence[Any], cuts: list[slice]) -> Iterator[tuple[Any, ...]]:
-    is_cut = [np.shape(array)[-1:] == arrays[0].shape[-1:] for array in arrays]
-    for span in cuts:
-        yield tuple(_wide(array[..., span] if cut else array) for array, cut in zip(arrays, is_cut, strict=True))
+def _cut(arrays: Sequence[Any], cuts: list[slice], widen: bool) -> Iterator[tuple[Any, ...]]:
+    def parts(array: Any) -> Iterator[Any]:
+        is_cut = np.shape(array)[-1:] == arrays[0].shape[-1:]
+        found = (array[..., span] for span in cuts) if is_cut else repeat(array, len(cuts))
+        return map(_wide, found) if widen else found
+
+    return zip(*map(parts, arrays), strict=True)
 
 
 def _wide(array: Any) -> Any:

@@ -83,7 +83,7 @@ def sparse_upstream(stage: Stage) -> Findings:
 
 def _scaled(stage: Stage, how: str, factor: float) -> Finding | None:
     problem, want = stage.problem, stage.plain
-    got = stage.attempt(how, stage.step(upstream=lambda vector: stage.upstream(factor * vector)))
+    got = stage.attempt(how, stage.backward(lambda vector: stage.upstream(factor * vector)))
     if isinstance(got, Finding):
         return got
     if (np.isfinite(want.here) & ~np.isfinite(got.here)).any() and _is_in_float16(stage):

@@ -60,7 +60,7 @@ def _without_others(stage: Stage, how: str, group: list[int]) -> Finding | None:
         return [tensors[i] for i in group]
 
     def others_times(factor: float) -> Side | Finding:
-        return stage.attempt(how, stage.step(upstream=lambda v: stage.upstream(np.where(is_used, v, factor * v))))
+        return stage.attempt(how, stage.backward(lambda v: stage.upstream(np.where(is_used, v, factor * v))))
 
     alone = stage.attempt(how, stage.step(lambda *inputs: used(function(*inputs)), lambda v: used(stage.upstream(v))))
     if isinstance(alone, Finding):

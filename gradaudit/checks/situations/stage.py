@@ -1,6 +1,7 @@
 """The passes that situations are made of, and their comparison with the plain one."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from gradaudit.judge.evidence import Spot
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.repeated import Side
+from gradaudit.support.arrays import is_identical
 from gradaudit.support.errors import describe
 from gradaudit.support.memory import ran_out
 
@@ -53,7 +55,9 @@ class Stage:
         self.constants = call.constants(None)
         self.outputs: list[Any] = []  # of the latest forward pass
         self.writes = Writes(call)
-        self.plain = Side(self._product(self.step()), self.play(self._watched, self.x, self.vector))
+        self._gradients = [g if g is None else g.copy() for g in self._play(self._watched, self.x, self.vector)]
+        self.plain = Side(self._product(self.step()), self.subject.packed(self._gradients))
+        self.is_hand_written = self.can.is_hand_written(self.outputs)
         is_stepwise = call.stepwise and self.can.accumulate is not None
         self.only_accumulates = is_stepwise or self.can.needs_accumulation(self.outputs)
 
@@ -105,15 +109,26 @@ class Stage:
         function, upstream = function or self.function(), upstream or self.upstream
         return lambda x, vector: self.record(function, self.primals(x))(upstream(vector))
 
-    def play(self, scene: Scene, x: Array, vector: Array) -> Array:
-        return self.subject.gradient_of(lambda: scene(x, vector))
+    def backward(self, upstream: Callable[[Array], list[Any]]) -> Scene:
+        """A step in which only the upstream gradient is new."""
+        step = self.step(upstream=upstream)
+        return lambda x, vector: self._kept(upstream(vector)) if x is self.x and self._kept else step(x, vector)
+
+    @cached_property
+    def _kept(self) -> Pull | None:
+        return None if self.is_hand_written else self.call.kept_vjp(self.function(), self.primals(self.x))
+
+    def _play(self, scene: Scene, x: Array, vector: Array) -> list[Any]:
+        return self.subject.gradients_of(lambda: scene(x, vector))
 
     def _product(self, scene: Scene) -> Callable[[Array, Array], Array]:
-        return or_nan(lambda x, vector: self.play(scene, x, vector), self.x.size)
+        return or_nan(lambda x, vector: self.subject.packed(self._play(scene, x, vector)), self.x.size)
 
     def side(self, scene: Scene) -> Side:
         """The scene, played at the case's own point."""
-        return Side(self._product(scene), self.play(scene, self.x, self.vector))
+        found = self._play(scene, self.x, self.vector)
+        is_plain = all(map(is_identical, found, self._gradients))
+        return Side(self._product(scene), self.plain.here if is_plain else self.subject.packed(found))
 
     def attempt(self, how: str, scene: Scene) -> Side | Finding:
         try:

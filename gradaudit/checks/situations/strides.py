@@ -13,7 +13,7 @@ from gradaudit.judge.ladder import Array
 from gradaudit.judge.repeated import Side
 from gradaudit.judge.tolerance import ROUNDINGS
 from gradaudit.model.prose import listed
-from gradaudit.support.arrays import largest
+from gradaudit.support.arrays import is_identical, largest
 from gradaudit.support.errors import survivable
 
 Shape = tuple[int, ...]
@@ -121,16 +121,18 @@ def _compare(
     got = stage.attempt(how, _scene(stage, inputs, upstream, target, values, is_packed=False))
     if isinstance(got, Finding):
         return got
+    if not inputs:
+        return stage.difference(how, got, want)
     y, plain_y = values[False], values.get(True, stage.subject.y)
-    is_same = not inputs or np.array_equal(y, plain_y, equal_nan=True)
+    is_same = is_identical(y, plain_y) or np.array_equal(y, plain_y, equal_nan=True)
     if stage.call.is_random and not is_same:
         return None  # random numbers are dealt out in the order of memory
     differs = not is_same and want is stage.plain and _is_another_value(stage, y)
-    if not inputs or stage.can.is_hand_written(stage.outputs):
+    if stage.can.is_hand_written(stage.outputs):
         found = stage.difference(how, got, want)
         return found or (Finding("wrong", f"{how}, the forward pass gives other values") if differs else None)
     # Some of the framework's own ops, such as as_strided, are defined by memory, and their gradients follow.
-    if _are_apart(stage, y, plain_y):
+    if not is_same and _are_apart(stage, y, plain_y):
         return Finding("remark", f"{how}, the function has other values") if differs else None
     found = stage.difference(how, got, want)
     return None if found and _is_apart_elsewhere(stage, inputs, target) else found
@@ -181,6 +183,11 @@ def _scene(
         shape, tensor = tuple(tensor.shape), lay_out(tensor, *strided)
         return lay_out(tensor, *_in_order(shape, range(len(shape)))) if is_packed else tensor
 
+    def cotangents(vector: Array) -> list[Any]:
+        return [laid(dy, upstream[i]) if i in upstream else dy for i, dy in enumerate(stage.upstream(vector))]
+
+    if not (inputs or target):
+        return stage.backward(cotangents)
     # An op that delivers into .grad needs the leaf itself, so that is laid out before autodiff sees it.
     early = {i: strided for i, strided in inputs.items() if stage.call.stepwise and i in stage.inputs}
     late = {i: strided for i, strided in inputs.items() if i not in early}
@@ -194,7 +201,6 @@ def _scene(
 
     def scene(x: Array, vector: Array) -> list[Any]:
         primals = [laid(t, early[i]) if i in early else t for i, t in zip(stage.inputs, stage.primals(x), strict=True)]
-        cotangents = [laid(dy, upstream[i]) if i in upstream else dy for i, dy in enumerate(stage.upstream(vector))]
-        return stage.record(noted, primals)(cotangents)
+        return stage.record(noted, primals)(cotangents(vector))
 
     return scene

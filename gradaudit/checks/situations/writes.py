@@ -8,6 +8,7 @@ import numpy as np
 
 from gradaudit.checks.subject.call import Call
 from gradaudit.model import dtypes
+from gradaudit.support.arrays import is_identical
 
 
 class Writes:
@@ -55,11 +56,9 @@ class Writes:
         return not self._has(self._given[position], self._before[position])
 
     def _has(self, tensor: Any, content: np.ndarray | None) -> bool:
-        if (now := self._content(tensor)) is None or content is None:
-            return now is content
-        return np.array_equal(now, content) or (
-            now.dtype.kind in "fcV" and np.array_equal(now, content, equal_nan=True)
-        )
+        if is_identical(now := self._content(tensor), content):
+            return True
+        return now is not None and content is not None and np.array_equal(now, content, now.dtype.kind in "fcV")
 
     def _content(self, tensor: Any) -> np.ndarray | None:
         try:

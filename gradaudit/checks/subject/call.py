@@ -9,7 +9,8 @@ import numpy as np
 
 from gradaudit.checks.subject.layout import Layout, Slot
 from gradaudit.frameworks.interface.backend import Backend
-from gradaudit.frameworks.interface.capabilities import State, Watched
+from gradaudit.frameworks.interface.capabilities import Native, State, Watched
+from gradaudit.frameworks.interface.training import Pull
 from gradaudit.model import advice, dtypes
 from gradaudit.model.arguments import Args, Tensor
 from gradaudit.model.options import Options
@@ -210,6 +211,12 @@ class Call:
         named = backend.flatten(returned)[0]
         tensors = [(f"y{path}", backend.can.dense(leaf)) for path, leaf in named if not trees.is_remark(leaf)]
         return [(name, tensor) for name, tensor in tensors if backend.dtype(tensor) != "string"]
+
+    def kept_vjp(self, function: Native, primals: list[Any]) -> Pull | None:
+        """One forward pass for any number of backward passes, if that is safe."""
+        # A checkpoint in it would run again later, without our weights and seeds.
+        is_safe = self.state.is_idle and not (self.is_random or self.stepwise)
+        return self.backend.can.kept_vjp(function, primals) if is_safe else None
 
     def prepare(self) -> None:
         """Before every call, so that all of them draw the same random numbers."""

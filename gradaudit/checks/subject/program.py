@@ -51,8 +51,8 @@ class Program:
         self._output_names = output_names  # filled in by the first call
         self._nested = nested  # it holds a forward pass itself
         self._double = any(dtypes.real(slot.dtype) == "float64" for slot in inputs.slots)
-        self._is_handed_copies = False  # the function never sees the input tensors themselves
-        self._on_copies: Native | None = None  # `native` for a forward pass alone, on inputs that it may write into
+        self._forward = native  # for a forward pass alone, which may write into its inputs
+        self._copies_inputs = False  # `native` does, so that autodiff lets the function write into them
         self.returned: dict[str, str] = {}  # after the first call, the dtype of each output, differentiable or not
         self.missing: set[int] = set()  # slots whose derivative came back as None
         self.seconds: dict[str, float] = {}  # the fastest call of each kind
@@ -94,11 +94,8 @@ class Program:
 
         layout = call.layout(removal.precision if removal else precision)
         program = cls(call, outermost(native), layout, call.point, names, execution, under_test, removal=removal)
-        if not removal:
-            program.returned, program._is_handed_copies = kinds, backend.can.has_writes and not call.stepwise
-        if layout.size >= LONG:
-            # PyTorch's own copies fault their memory in page by page, which takes longer than most ops.
-            program._on_copies = outermost(partial(native, are_copies=True))
+        program.returned, program._copies_inputs = kinds, backend.can.has_writes and not call.stepwise
+        program._forward = outermost(partial(native, are_copies=True))
         return program
 
     def differentiated(self, reverse: bool, vector: np.ndarray) -> "Program":
@@ -131,9 +128,7 @@ class Program:
         assert self.removal
         wide = Layout([Slot(s.name, s.shape, dtypes.like(self.removal.precision, s.dtype)) for s in outputs.slots])
         unrounded: Any = self._value if cotangent is None else self._vjp
-        tensors = self._primals(self.x, cotangent is None) + (
-            [] if cotangent is None else self.tensors(wide, cotangent)
-        )
+        tensors = self.tensors(self.inputs, self.x) + ([] if cotangent is None else self.tensors(wide, cotangent))
         self._run("other", lambda *given: unrounded.look(given) or [], tensors)
 
     def rounding_to(self, dtype: str) -> "Program":
@@ -144,7 +139,7 @@ class Program:
 
     @cached_property
     def _first(self) -> tuple[Layout, np.ndarray]:
-        arrays = self._run("forward", self._value, self._primals(self.x, is_forward=True))
+        arrays = self._run("forward", self._value, self.tensors(self.inputs, self.x))
         layout = Layout([Slot(n, a.shape, a.dtype.name) for n, a in zip(self._output_names, arrays, strict=True)])
         return layout, layout.pack(arrays, compact=True)
 
@@ -182,8 +177,10 @@ class Program:
             return found._replace(eps=dtypes.limits("float16").eps)  # TF32 multiplies with float16's mantissa
         return found
 
-    def value(self, x: np.ndarray) -> np.ndarray:
-        arrays = self._run("forward", self._value, self._primals(x, is_forward=True))
+    def value(self, x: np.ndarray, keep: bool = True) -> np.ndarray:
+        """Without `keep`, the function may write into `x`."""
+        # A later input would start in the middle of it, and vectorised kernels crash on that.
+        arrays = self._run("forward", self._value, self.tensors(self.inputs, x, keep or len(self.inputs.slots) > 1))
         if [array.shape for array in arrays] != self.outputs.shapes:
             raise ValueError("the output's shape changed between calls")
         return self.outputs.pack(arrays)
@@ -207,22 +204,23 @@ class Program:
         function = self._compiled(lambda *inputs: run(self.native, list(inputs), reverse))
         return self.outputs.pack(self._run("other", function, self._primals(self.x)))
 
-    def gradient_of(self, passes: Callable[[], list[Any]]) -> np.ndarray:
-        """The flat form of the gradients that some other passes give, when they are run as the program's own are."""
-        return _packed(self.inputs, self._run("other", passes, []), "gradient")
+    def gradients_of(self, passes: Callable[[], list[Any]]) -> list[Any]:
+        """The arrays, or None, that some other passes give when they are run as the program's own are."""
+        return self._run("other", passes, [])
+
+    def packed(self, gradients: list[Any]) -> np.ndarray:
+        return _packed(self.inputs, gradients, "gradient")
 
     @cached_property
     def _recorded(self) -> Callable[[Sequence[Any]], list[Any]]:
         """One recorded forward pass serves every cotangent at the case's own point."""
         primals = self._primals(self.x)
-        # A kept graph holds memory, and a checkpoint in it runs again later, without our weights and seeds.
-        may_keep = self.x.size < LONG and self.call.state.is_idle and not self.call.is_random
-        kept = self.backend.can.kept_vjp(self.native, primals) if may_keep else None
+        kept = self.call.kept_vjp(self.native, primals) if self.x.size < LONG else None  # which holds memory
         return kept or self.backend.vjp(self.native, primals)
 
     @cached_property
     def _value(self) -> Native:
-        return self._compiled(self._on_copies or self.native)
+        return self._compiled(self._forward)
 
     @cached_property
     def _vjp(self) -> Native:
@@ -240,12 +238,11 @@ class Program:
             return unrounded(function, self.removal)
         return function if self.execution == "eager" else self.backend.compile(function, self.execution)
 
-    def tensors(self, layout: Layout, vector: np.ndarray) -> list[Any]:
-        return [self.backend.tensor(array) for array in layout.unpack(vector)]
+    def tensors(self, layout: Layout, vector: np.ndarray, copy: bool = True) -> list[Any]:
+        return [self.backend.tensor(array) for array in layout.unpack(vector, copy)]
 
-    def _primals(self, x: np.ndarray, is_forward: bool = False) -> list[Any]:
-        is_copied = not self._is_handed_copies or (is_forward and self._on_copies is not None)
-        return [self.backend.tensor(array) for array in self.inputs.unpack(x, is_copied)]
+    def _primals(self, x: np.ndarray) -> list[Any]:
+        return self.tensors(self.inputs, x, not self._copies_inputs)
 
     def _run(self, kind: str, function: Native, tensors: list[Any]) -> list[Any]:
         progress.count_call()

@@ -43,7 +43,8 @@ def rounds_inputs(wide: Program, with_it: Callable[[], Program], is_free: bool =
     least = _NEGLIGIBLE * largest(wide.y)
     try:
         narrow = with_it()
-        _ = narrow.y
+        if largest(narrow.y - wide.y) > least and is_free:
+            return True
     except survivable():
         return True  # it mixes that format with the inputs' own
 

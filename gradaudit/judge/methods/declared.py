@@ -44,7 +44,7 @@ def _gather(
     problem: Problem, product: Product, source: Source, unsampled: Array | bool = False
 ) -> Iterator[InputReport]:
     truth = problem.subject.with_product(product, 0)
-    problem = replace(problem, find_witness=lambda: truth)
+    problem = replace(problem, find_witness=lambda *_: truth)
 
     def compared(block: int, vectors: Array, is_jacobian: bool) -> Evidence:
         got, want = (problem.products(vectors, each)[:, problem.part(block)] for each in (None, truth))

@@ -1,13 +1,15 @@
 """A reverse-mode product against differences along one direction, and the search for the entry that spoils it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gradaudit.judge import lines, tolerance
 from gradaudit.judge.differences import FLOAT32_EPS, Direction
-from gradaudit.judge.ladder import Array
+from gradaudit.judge.ladder import Array, Estimate
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.screening import screen
 from gradaudit.judge.status import Status, explain, is_compared
@@ -43,21 +45,23 @@ class Claim(NamedTuple):
 
     sum: Array
     size: Array  # of the largest entry that moves
+    mean: Array  # of their sizes
     typical: float  # of the steps
     noise: Array  # from the witness's own rounding
     allowed: Array  # if the differences were exact
 
     @classmethod
     def of(cls, problem: Problem, steps: Array, witness: Array) -> "Claim":
-        sums, squares, size = np.zeros((3, len(witness)))
+        (sums, squares, size, mean), length = np.zeros((4, len(witness))), 0.0
         for piece, step in pieces(witness, steps):
             moving = masked(step != 0, piece)
             sums, size = sums + moving @ step, np.maximum(size, largest(moving, 1)[:, 0])
+            mean, length = mean + abs(moving).sum(1), length + abs(step).sum()
             if witness.dtype == np.float32:
                 squares = squares + np.square(moving) @ np.square(step)
-        typical = total(lambda step: abs(step).sum(), steps) / np.count_nonzero(steps)
+        typical = length / (count := np.count_nonzero(steps))
         noise = _SIGMAS * np.maximum(problem.witness().eps * size * norm(steps), _STORED_EPS * np.sqrt(squares))
-        return cls(sums, size, typical, noise, noise + share(problem, size, typical))
+        return cls(sums, size, mean / count, typical, noise, noise + share(problem, size, typical))
 
 
 @dataclass(frozen=True)
@@ -75,16 +79,38 @@ class Projection:
 
     @classmethod
     def along(cls, problem: Problem, block: int, direction: Direction, products: Products) -> "Projection":
-        cotangents, _, witness = products
-        claim = Claim.of(problem, direction.values, witness)
-        enough = LITTLE / _SIGMAS * min(claim.allowed / [norm(row) for row in cotangents])
-        # A narrow oracle has no digits to spare, and the ladder finds the long steps that lose the fewest.
-        oracle = problem.oracle
-        slopes = oracle.careful(direction) if oracle.is_narrow else lines.slopes(problem, direction, enough=enough)
+        """In the fewest calls that leave no doubt."""
+        oracle, claim = problem.oracle, Claim.of(problem, direction.values, products.witness)
+        by = partial(cls._by, problem, block, direction, products, claim)
+        if oracle.is_narrow:  # the ladder finds the long steps that lose the fewest of its few digits
+            return by(lambda: oracle.careful(direction))
+        if problem.has_spare_digits and _SIGMAS * oracle.eps * oracle.size < oracle.central_step * claim.allowed.min():
+            found = by(lambda: lines.central_slopes(problem, direction))
+            if not found.missed.any() and (found.scatter <= found.claim.allowed).all():
+                return found
+            del found
+        # Small entries have a sum of their own, and it need be no finer than their own tolerance.
+        by_largest = share(problem, largest(products.witness, 1)[:, 0], claim.typical)
+        by_own_size = LITTLE * tolerance.own_share(problem) * claim.mean * claim.typical
+        needed = np.maximum(LITTLE * claim.allowed, np.minimum(by_largest, by_own_size))
+        enough = min(needed / [norm(row) for row in products.cotangents]) / _SIGMAS
+        return by(lambda: lines.slopes(problem, direction, enough=enough))
+
+    @classmethod
+    def _by(
+        cls,
+        problem: Problem,
+        block: int,
+        direction: Direction,
+        products: Products,
+        claim: Claim,
+        measure: Callable[[], Estimate],
+    ) -> "Projection":
+        oracle, slopes, (cotangents, _, witness) = problem.oracle, measure(), products
         outputs = screen(problem, block, slopes, tolerance.scale_of(problem, slopes))
         outputs = explain(outputs, ~problem.alive, Status.NOT_FINITE)
-        rough = ~is_compared(outputs)
-        slopes.value[rough] = slopes.bar[rough] = 0
+        if (rough := ~is_compared(outputs)).any():
+            slopes.value[rough] = slopes.bar[rough] = 0
         measured = dot(cotangents, slopes.value)
         scatter = _SIGMAS * np.sqrt(total(lambda weights, bar: np.square(weights * bar).sum(1), cotangents, slopes.bar))
         if oracle.is_narrow:
@@ -104,6 +130,23 @@ class Projection:
     @property
     def missed(self) -> Array:
         return ~(abs(self.gap) <= self.allowed)
+
+    @property
+    def resolution(self) -> float:
+        """The error in one entry that would have made it miss."""
+        return float(self.allowed[0] / self.claim.typical)
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether a float64 oracle bears it out in all outputs."""
+        return bool(is_compared(self.outputs).all() and not (self.missed.any() or self.problem.oracle.is_narrow))
+
+    def speaks_for(self, entry: int) -> bool:
+        """Whether it bears out an entry of the witness to within that entry's tolerance."""
+        problem = self.problem
+        by_largest = max(tolerance.ROUNDINGS * problem.eps, problem.oracle.accuracy) * self.claim.size[0]
+        allowed = min(by_largest, tolerance.own_share(problem) * abs(self.witness[0, entry]))
+        return bool(self.direction.values[entry] and self.resolution < allowed and self.is_clean)
 
     def culprit(self, row: int) -> int:
         """The entry that has most to do with a miss."""

@@ -32,9 +32,11 @@ _AS_ZERO = 2**-8  # of the gradient's absolute sum: zeros that could not hide mo
 
 def gather(problem: Problem) -> Iterator[InputReport]:
     cotangents = problem.tested_vectors(0)
-    subject, witness = problem.products(cotangents), problem.find_witness()
     kind = problem.rough if problem.is_half and not together.pays(problem) else float
-    products = Products(cotangents, subject, problem.products(cotangents, witness, kind) if witness else subject)
+    # The witness goes first, since its pass takes the most memory.
+    precise = problem.products(cotangents, witness, kind) if (witness := problem.find_witness(cotangents[0])) else None
+    subject = problem.products(cotangents)
+    products = Products(cotangents, subject, subject if precise is None else precise)
     vouched = together.vouched(problem, products)
     for block in problem.filled_blocks:
         own = products.of(problem.blocks[block])
@@ -127,13 +129,23 @@ class _Probe:
         return min(error / (whole or max(self.problem.size, 1) / max(self.problem.oracle.unit(self.where), 1)), 1)
 
     def _verify_witness(self, early: Projection | None) -> None:
-        # A witness can be wrong together with the subject, and sums can hide single entries: look at a few directly.
-        self._look_at([self.size - 1])
+        found, last = early or (self._projection(self.waiting) if self.waiting.any() else None), self.size - 1
+        del early
+        # The last entry goes wrong most often, and a sum may hide it.
+        chained = self.problem.find_witness() is not None
+        if is_seen := not (found and (found.is_clean if chained else found.speaks_for(last))):
+            self._look_at([last])
+        elif not chained:
+            self._look_at([])  # so that the result has an entry to show
         for _ in range(_ROUNDS):
             if self.has_failed or not self.waiting.any():
                 break
-            self._project(early or self._projection(self.waiting))
-            early = None
+            found = found or self._projection(self.waiting)
+            is_seen = is_seen or found.speaks_for(last)
+            self._project(found)
+            found = None
+        if not (is_seen or self.has_failed):
+            self._look_at([last], among=self.finite)
         if not self.has_failed and (is_compared(self.covered).mean() < _FEW or self.missed):
             rng = self.problem.streams.named("entries")
             self._look_at(list(rng.choice(self.size, min(self.size, _SAMPLED), replace=False)))
@@ -161,12 +173,15 @@ class _Probe:
                 unknown = Estimate(np.full(broken.size, np.nan), np.full(broken.size, np.inf))
                 self.sampled[broken] = self._rule(self._sample(broken, unknown, row)).status[0]
 
-    def _look_at(self, entries: list[int], row: int = 0, found: Projection | None = None) -> None:
+    def _look_at(
+        self, entries: list[int], row: int = 0, found: Projection | None = None, among: Array | None = None
+    ) -> None:
         """Compare some entries of the subject's gradient with their own differences, or those of a projection's."""
         self.row, witness = row, (found or self).witness[row]
         cotangent = None if found is None or found.cotangents is self.cotangents else found.cotangents[row]
         # The witness is not verified yet, so its size counts only as far as its largest entry is borne out.
-        size, (steepest,) = peak(lambda piece, moves: masked(moves, abs(piece)), witness, self.waiting)
+        among = self.waiting if among is None else among
+        size, (steepest,) = peak(lambda piece, moves: masked(moves, abs(piece)), witness, among)
         chosen = sorted({steepest, *map(int, entries)})
         vector = self.cotangents[row] if cotangent is None else cotangent
         estimates = [self._measure(vector, entry, witness[entry], size) for entry in chosen]
@@ -177,8 +192,7 @@ class _Probe:
         """One entry, in the fewest calls that leave no doubt."""
         oracle = self.problem.oracle
         direction, weights = self.problem.line(self.block, cotangent, entry)
-        has_spare_digits = self.problem.eps >= FLOAT32_EPS and not oracle.is_narrow
-        if has_spare_digits and (found := oracle.confirm(direction.where.start, weights, claimed)):
+        if self.problem.has_spare_digits and (found := oracle.confirm(direction.where.start, weights, claimed)):
             return found
         found = oracle.quick(direction, weights)
         if MARGIN * found.bar[0] <= max(oracle.accuracy, LITTLE * min(self.problem.eps, FLOAT32_EPS)) * size:
@@ -194,7 +208,7 @@ class _Probe:
         found = self._projection(self.waiting) if self.waiting.any() else None
         if not found or found.missed.any() or not is_compared(found.outputs).all():
             return
-        self._vouch(self.waiting, found.allowed[0] / found.claim.typical)
+        self._vouch(self.waiting, found.resolution)
         if is_compared(self.covered).mean() >= lines.ENOUGH:
             first = self.rulings[0]
             rest = first if first.evidence.source == "witness" else rule.glance(self.problem, self._against_witness())
@@ -208,11 +222,11 @@ class _Probe:
 
     def _project(self, found: Projection) -> None:
         """Take from one projection what it shows, and leave waiting the entries that another may do better for."""
-        has_missed, allowed = found.missed.any() and is_compared(found.outputs).any(), found.allowed[0]
+        has_missed = found.missed.any() and is_compared(found.outputs).any()
         has_kinks = (found.outputs == Status.KINK).any()
         summed = self._summed(found, has_kinks)
         if (has_missed or has_kinks) and (held := self.waiting & ~lines.steady(self.problem, self.block)).any():
-            self._vouch(summed & ~held & (not has_missed), allowed / found.claim.typical)
+            self._vouch(summed & ~held & (not has_missed), found.resolution)
             self.covered[held] = Status.BEFORE_KINK
             self.covered[held & awkward(self.problem).found[self.where]] = Status.KINK
             self.waiting &= ~held & (self.covered != Status.RIGHT)
@@ -221,7 +235,7 @@ class _Probe:
             return
         absent = Status.BEFORE_KINK if has_kinks else Status.NOISY if self.problem.alive.any() else Status.NOT_FINITE
         self.covered[self.waiting & ~summed] = absent
-        self._vouch(summed, (abs(found.gap).max() if has_missed else allowed) / found.claim.typical)
+        self._vouch(summed, abs(found.gap).max() / found.claim.typical if has_missed else found.resolution)
         # A few huge entries blunt the sum for all the others.
         small = summed & piecewise(lambda piece: abs(piece) < _CLEARLY * self.resolution, self.witness[0])
         is_blunt = np.count_nonzero(small & (self.witness[0] != 0)) > np.count_nonzero(summed & ~small) > 0

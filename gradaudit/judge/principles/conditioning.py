@@ -4,10 +4,10 @@ import numpy as np
 
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.miss import Miss, Offers, Range, Unjudged
-from gradaudit.judge.problem import moved
 from gradaudit.judge.status import Status
 from gradaudit.judge.streams import Random
 from gradaudit.judge.tolerance import PAIRS, SHAKE, SLACK
+from gradaudit.support.arrays import moved
 
 _OFFERS = (2, 4, PAIRS)  # the pairs after which a range is tried; the first two clear most misses
 _HOPELESS = 8  # times a range: more pairs will not widen it that much

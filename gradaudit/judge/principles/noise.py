@@ -6,10 +6,10 @@ import numpy as np
 
 from gradaudit.judge.ladder import Array
 from gradaudit.judge.miss import Miss, Offers, Range
-from gradaudit.judge.problem import FAR, moved
+from gradaudit.judge.problem import FAR
 from gradaudit.judge.streams import Random
 from gradaudit.judge.tolerance import PAIRS, ROUNDINGS, SHAKE
-from gradaudit.support.arrays import piecewise
+from gradaudit.support.arrays import moved, piecewise
 
 _LOOSE_PAIRS = 16  # noise stays within half of its size at one pair in four, at most
 _BEHIND = 0.618  # of the distance ahead: at equal distances, the rounding errors of a linear term drop out too
