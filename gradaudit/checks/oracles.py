@@ -46,7 +46,7 @@ class Oracles:
         self._programs: dict[tuple[str, str], Program | str] = {}  # or why there is none
         self._gaps: dict[Program | None, float] = {}  # of the versions that a failure showed to be other functions
         self._witnesses: dict[bool, Function | None] = {}
-        self._cheapest = cache(replays.for_oracle)
+        self._cheapest, self._gap_of = cache(replays.for_oracle), cache(self._program_gap)
         self.refused: dict[str, str] = {}
         self._own = dtypes.real(subject.call.dtype)
 
@@ -138,7 +138,7 @@ class Oracles:
                 self.refuse(name, program)
             elif program is subject or program.limits.eps > subject.limits.eps:
                 return None
-            elif gap := self._gaps.get(program) or self._gap(self._cheapest(program).value, program.y):
+            elif gap := self._gaps.get(program) or self._gap_of(program):
                 self.refuse(name, off_by(gap))
             else:
                 try:
@@ -221,7 +221,11 @@ class Oracles:
         # An output that overflows in the dtype under test has no derivative there.
         alive = np.isfinite(subject.y)
         differences.y = typed(y if alive.all() else np.where(alive, y, np.nan), float)
-        return Oracle(name, differences, 0 if program is subject else self._gap(value, y), program)
+        return Oracle(name, differences, self._gap_of(program) if program else self._gap(value, y), program)
+
+    def _program_gap(self, program: Program) -> float:
+        cheapest = self._cheapest(program)
+        return 0 if program is self._subject else self._gap(cheapest.value, cheapest.y)
 
     def _gap(self, value: Callable[..., np.ndarray], y: np.ndarray) -> float:
         gap = distance(self._subject, value, y)

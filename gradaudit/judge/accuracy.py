@@ -14,7 +14,7 @@ from gradaudit.judge.ladder import MARGIN, Array
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.status import Status
 from gradaudit.judge.tolerance import underflow
-from gradaudit.support.arrays import largest, norm, pieces, piecewise
+from gradaudit.support.arrays import largest, masked, norm, pieces, piecewise
 
 NO_DIGIT = 1 / 5  # a relative error that leaves the first digit in doubt, and that ten roundings in bfloat16 do not
 _CLEAR_BARS = 4 * MARGIN  # an entry this many bars from zero has a first digit
@@ -53,8 +53,8 @@ def resolution(report: InputReport) -> float | None:
     """The smallest relative error in the whole gradient that some comparison would not have allowed."""
     limits = [found.allowed for found in report.pooled if found.kind != "rounding"]
     for ruling in report.rulings:
-        for judged, want, allowed in pieces(ruling.known, ruling.numerical, ruling.tolerance):
-            limits.append(float(np.min(allowed / abs(want), where=judged & (want != 0), initial=np.inf)))
+        for judged, want, allowed in pieces(ruling.known, ruling.numerical, ruling.tolerance, widen=False):
+            limits.append(float(masked(judged & (want != 0), allowed / abs(want), np.inf).min(initial=np.inf)))
     return least if np.isfinite(least := min(limits, default=np.inf)) else None
 
 

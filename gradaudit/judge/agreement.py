@@ -15,7 +15,7 @@ from gradaudit.judge.status import Status, filled, leave_out
 from gradaudit.judge.streams import Streams
 from gradaudit.judge.tolerance import ROUNDINGS
 from gradaudit.model.dtypes import Limits
-from gradaudit.support.arrays import largest, pieces, piecewise
+from gradaudit.support.arrays import largest, masked, pieces, piecewise
 
 # In ROUNDINGS eps. A sloppy forward pass, such as log(1 + x), still computes the same function. Other random numbers do
 # not, however close the values are.
@@ -43,7 +43,8 @@ class Kernel(NamedTuple):
 
 def errors(got: Array, want: Array) -> Array:
     """Absolute differences. Matching infinities and NaNs count as equal."""
-    error = abs(got - want)
+    if not np.isnan(error := abs(got - want)).any():
+        return error
     return np.where((got == want) | (np.isnan(got) & np.isnan(want)), 0, np.where(np.isnan(error), np.inf, error))
 
 
@@ -65,7 +66,7 @@ def disagreement(got: Array, truth: Truth, is_random: bool) -> float:
 
     def finite_errors(ours: Array, theirs: Array) -> Array:
         """A value that overflows only in the narrower type is no sign of another function."""
-        return np.where(np.isfinite(ours), errors(ours, theirs), 0)
+        return masked(np.isfinite(ours), errors(ours, theirs))
 
     size = float(largest(truth.y))
     scale = _RANDOM * size if is_random else _SLOPPY * max(size, 1)

@@ -9,7 +9,7 @@ import numpy as np
 from gradaudit.judge.ladder import RATIO, Array
 from gradaudit.judge.problem import Problem, once
 from gradaudit.judge.streams import Random, signed
-from gradaudit.support.arrays import moved, piecewise, spans
+from gradaudit.support.arrays import masked, moved, piecewise, spans
 
 _STEP_DIGITS, _LONGEST_STEP = 0.45, 2**-6  # the shortest of three steps, as a power of eps; and the most that it is
 _ABOVE_ROUNDING, _NOISE_DIGITS = 16, 0.75  # ulps of an output; and what cancellation may leave, as a power of eps
@@ -130,7 +130,7 @@ def _shift(problem: Problem, moving: Array, longest: float, rng: Random) -> Arra
 
     def of_piece(x: Array, magnitudes: Array, chosen: Array) -> Array:
         lengths = np.where(x == 0, magnitudes, np.minimum(magnitudes, abs(x) / (2 * longest)))
-        return np.where(chosen, lengths * signed(rng, x.size), 0)
+        return masked(chosen, lengths * signed(rng, x.size, problem.rough))
 
     return piecewise(of_piece, problem.x, problem.oracle.magnitudes, moving, dtype=problem.rough)
 

@@ -53,7 +53,7 @@ def magnitudes(x: Array) -> Array:
 class Differences:
     """Differences of a function whose `values` are good to a relative `eps`, around the point `x`.
 
-    `values` may write into the points that it is given, which saves a copy of each.
+    To save copies, `values` may write into its points, and each of its results lasts only until the next call.
     """
 
     values: Callable[[Iterable[Array]], Iterable[Array]]
@@ -66,7 +66,7 @@ class Differences:
         self._units: dict[tuple[int, int], float] = {}
 
     def function(self, point: Array) -> Array:
-        return next(iter(self.values([point.copy()])))
+        return next(iter(self.values([point.copy()]))).copy()
 
     @cached_property
     def y(self) -> Array:
@@ -120,12 +120,8 @@ class Differences:
         """Around another point. Steps grow with the inputs that are far larger there."""
         return replace(self, x=x, magnitudes=piecewise(_grown, self.magnitudes, x, dtype=self.magnitudes.dtype))
 
-    def beside(self, direction: Direction, step: float) -> Array:
-        """The function, a step along a direction."""
-        return next(iter(self.along(direction, [step])))
-
-    def along(self, direction: Direction, steps: Iterable[float]) -> Iterable[Array]:
-        return self.values(self._point(direction, step) for step in steps)
+    def along(self, direction: Direction, steps: Iterable[float]) -> Iterator[Array]:
+        return iter(self.values(self._point(direction, step) for step in steps))
 
     def _point(self, direction: Direction, step: float) -> Array:
         if direction.values.size == self.x.size:
@@ -137,13 +133,12 @@ class Differences:
         return point
 
     def change(self, direction: Direction, step: float) -> Array:
-        return self.beside(direction, step) - self.y
+        return next(self.along(direction, [step])) - self.y
 
     def rise(self, direction: Direction, step: float) -> Array:
         """From one step behind the point to one step ahead of it."""
-        return piecewise(
-            lambda ahead, behind, y: (ahead - y) - (behind - y), *self.along(direction, (step, -step)), self.y
-        )
+        ahead, behind = self.change(direction, step), next(self.along(direction, [-step]))
+        return piecewise(lambda change, values, y: change - (values - y), ahead, behind, self.y)
 
     def columns(self, indices: Array) -> Estimate:
         """The quick estimate of many Jacobian columns, as arrays of shape (outputs, columns)."""
@@ -167,10 +162,10 @@ class Differences:
     def confirm(self, index: int, weights: Array, claimed: float) -> Estimate | None:
         """One entry from two calls, if both sides have the same slope, and that is the claim to float32's digits."""
         step, axis = self.central_step * float(self.magnitudes[index]), Direction.axis(index)
-        ahead, behind = (self._weighted(self.beside(axis, move), weights) / move for move in (step, -step))
-        value = (ahead + behind) / 2
+        ahead, behind = (self._weighted(values, weights) / step for values in self.along(axis, (step, -step)))
+        value = (ahead - behind) / 2
         gap = abs(value - claimed)
-        if not (gap < FLOAT32_EPS * abs(value) and abs(ahead - behind) < _BEND * abs(value)):
+        if not (gap < FLOAT32_EPS * abs(value) and abs(ahead + behind) < _BEND * abs(value)):
             return None
         return Estimate(np.array([value]), np.array([gap + self.accuracy * abs(value)]))
 
@@ -178,9 +173,9 @@ class Differences:
         """From two calls. The bar is rounding alone, or infinite where an output bends."""
         unit, reach = self._scales(direction)
         step = self.central_step * unit
-        value, bar = self.along(direction, (step, -step))
+        value, bar = (self.change(direction, move) for move in (step, -step))
         for span in spans(value):
-            ahead, behind = value[span] - self.y[span], bar[span] - self.y[span]
+            ahead, behind = value[span], bar[span]
             value[span], bar[span] = (ahead - behind) / (2 * step), abs(ahead + behind)
         straight = _BEND * step * largest(value)
         for span in spans(value):
@@ -244,7 +239,7 @@ class Differences:
         steps = unit * np.vstack([_descending(self.central_step, WINDOW), _power_of_two(self.eps**_FINEST_DIGITS)])
         ends = []
         for side in (1, -1):
-            chords = (np.array(list(self.along(axis, side * steps[:, 0]))) - self.y) / (side * steps)
+            chords = np.array([y - self.y for y in self.along(axis, side * steps[:, 0])]) / (side * steps)
             slope = chords[WINDOW - 1]
             rounding = ladder.MARGIN * self.eps * (self.sizes(self.y) + abs(slope * self.x[index])) / steps
             bar = abs(np.diff(chords[:WINDOW], axis=0)).sum(0) + rounding[WINDOW - 1]
@@ -257,7 +252,7 @@ class Differences:
         shares = np.vstack(ladder.combine(np.eye(WINDOW, 2 * WINDOW), np.eye(WINDOW, 2 * WINDOW, WINDOW), steps)).T
         sums = value, bar, gap = [np.zeros(self.y.size, like=self.y) for _ in range(3)]
         for move, factors in zip(np.append(steps, -steps), shares, strict=True):
-            values = self.beside(direction, move)
+            values = next(self.along(direction, [move]))
             for span in spans(values):
                 change = values[span] - self.y[span]
                 for each, factor in zip(sums, factors, strict=True):
@@ -317,8 +312,8 @@ class Differences:
             found[index] = target
             return found
 
-        values = np.array(list(self.values(map(point, cycle(indices.tolist()), targets.ravel().tolist()))))
-        return values.reshape(*targets.shape, self.y.size) - self.y
+        points = map(point, cycle(indices.tolist()), targets.ravel().tolist())
+        return np.array([y - self.y for y in self.values(points)]).reshape(*targets.shape, self.y.size)
 
     @cached_property
     def _quick_steps(self) -> Array:

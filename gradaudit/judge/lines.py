@@ -45,7 +45,7 @@ def _with_ladders(problem: Problem, direction: Direction, found: Estimate, good:
 
 def weights(problem: Problem, moving: Array, rng: Random) -> Array:
     """Random ones, for the entries of an input that are to move."""
-    return piecewise(lambda piece: signed(rng, piece.size) * piece, moving, dtype=problem.rough)
+    return piecewise(lambda piece: signed(rng, piece.size, problem.rough) * piece, moving, dtype=problem.rough)
 
 
 def steady(problem: Problem, block: int) -> Array:

@@ -15,7 +15,7 @@ from gradaudit.judge.ladder import MARGIN, Array
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.status import Status
 from gradaudit.judge.streams import Random
-from gradaudit.support.arrays import dot, largest, piecewise
+from gradaudit.support.arrays import dot, largest, masked, piecewise
 
 
 class Unjudged(NamedTuple):
@@ -105,7 +105,7 @@ class Miss:
         return awkward(self.problem).found
 
     def point(self, shift: Array, factor: float = 1) -> Array:
-        return piecewise(lambda x, held, move: np.where(held, x, x + factor * move), self.problem.x, self.held, shift)
+        return piecewise(lambda x, held, move: masked(~held, x + factor * move, x), self.problem.x, self.held, shift)
 
     def precise(self, point: Array, vector: Array) -> Array:
         """The entries by the most precise autodiff, which may be the one under test."""

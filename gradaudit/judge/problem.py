@@ -126,7 +126,8 @@ class Problem:
 
     def dense_vector(self, block: int, rng: Random) -> Array:
         if self.reverse:
-            vector = piecewise(lambda alive: masked(alive, signed(rng, alive.size)), self.alive)
+            kind = self.rough if self.is_half else np.float64  # a cotangent fills its dtype's digits
+            vector = piecewise(lambda alive: masked(alive, signed(rng, alive.size, kind)), self.alive)
         else:
             vector, where = np.zeros(self.x.size, like=self.x), self.blocks[block]
             vector[where] = signed(rng, where.stop - where.start)

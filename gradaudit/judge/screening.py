@@ -29,7 +29,7 @@ def screen(problem: Problem, block: int, truth: Estimate, scale: Array) -> Array
         status[~np.isfinite(bar) | np.isnan(value)] = Status.KINK
         return status
 
-    return piecewise(of_piece, *truth)
+    return piecewise(of_piece, *truth, widen=False)
 
 
 def screened(

@@ -1,6 +1,7 @@
 """Random streams. Each use has its own, so that adding or skipping one never changes what another draws."""
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -26,9 +27,10 @@ class Streams:
         return self._started[name]
 
 
-def signed(rng: Random, size: int) -> np.ndarray:
+def signed(rng: Random, size: int, dtype: Any = np.float64) -> np.ndarray:
     """Random signs, with sizes from 1/2 to 3/2, which let no entry count for little."""
-    values = rng.uniform(-1, 1, size)
+    values = rng.random(size, dtype)
     for span in spans(values):
-        values[span] += np.copysign(0.5, values[span])
+        piece = 2 * values[span] - 1
+        values[span] = piece + np.copysign(0.5, piece)
     return values

@@ -11,7 +11,7 @@ from gradaudit.judge.evidence import Evidence
 from gradaudit.judge.ladder import MARGIN, Array, Estimate
 from gradaudit.judge.problem import Problem
 from gradaudit.judge.status import is_compared
-from gradaudit.support.arrays import largest, masked, pieces, piecewise, spans
+from gradaudit.support.arrays import largest, masked, pieces, piecewise, spans, typed
 
 ROUNDINGS = 10  # rounding errors allowed, in units of eps times the largest entry
 SHAKE = 3  # how far inputs are moved to measure conditioning, in eps
@@ -31,7 +31,7 @@ def scale_of(problem: Problem, truth: Estimate, axis: int | None = None) -> Arra
         held = masked(certain < problem.huge, certain)
         return held.max(axis, initial=0, keepdims=axis is not None)
 
-    return reduce(np.maximum, starmap(of_piece, pieces(*truth)))
+    return typed(reduce(np.maximum, starmap(of_piece, pieces(*truth, widen=False))), float)
 
 
 def rounding(problem: Problem, scale: Array) -> Array:
@@ -62,7 +62,7 @@ def of(problem: Problem, evidence: Evidence) -> Array:
     """For each entry, the smaller of the two."""
     allowed = by_largest(problem, evidence)
     if problem.bound is None and evidence.source != "values":
-        floors = _floors(problem, evidence)
+        floors = [typed(floor, allowed.dtype) for floor in _floors(problem, evidence)]
         for span in spans(allowed) if not evidence.is_jacobian else [slice(None)]:
             allowed[:, span] = np.fmin(allowed[:, span], _by_own_size(problem, evidence, span, *floors))
     if evidence.is_jacobian and problem.entry_rtol:
@@ -73,10 +73,9 @@ def of(problem: Problem, evidence: Evidence) -> Array:
 def by_largest(problem: Problem, evidence: Evidence) -> Array:
     if problem.bound is not None:
         return np.full(evidence.theoretical.shape, problem.bound, like=evidence.theoretical)
-    allowed = rounding(problem, evidence.scale) + _granted(problem, evidence)
-    return piecewise(
-        lambda bar: allowed + MARGIN * bar, evidence.bar, dtype=float if evidence.sample else problem.rough
-    )
+    kind = float if evidence.sample else problem.rough
+    allowed = typed(rounding(problem, evidence.scale) + _granted(problem, evidence), kind)
+    return piecewise(lambda bar: allowed + MARGIN * bar, evidence.bar, dtype=kind, widen=False)
 
 
 def _floors(problem: Problem, evidence: Evidence) -> tuple[Array, Array, Array]:
@@ -101,10 +100,10 @@ def _by_own_size(
     if evidence.source == "sides":  # the size is that of the steeper side
         own = own + np.nan_to_num(MARGIN * evidence.bar[:, span], posinf=0)
     # Terms that cancel in one entry seldom do so in its whole row of a Jacobian, or under another dense vector.
-    size = largest(own, 1) if evidence.is_jacobian else largest(own / lengths, 0) * lengths
+    size = largest(own, 1) if evidence.is_jacobian else typed(largest(own / lengths, 0), own.dtype) * lengths
     # Float32's rounding of a term near 1 does no harm. Half precision is spared it only for an entry near 0.
-    is_harmless = abs(evidence.theoretical[:, span]) > 2 * size if problem.is_half else True
-    least = np.where(is_harmless, residue, unseen) + MARGIN * evidence.bar[:, span]
+    floor = masked(~(abs(evidence.theoretical[:, span]) > 2 * size), unseen, residue) if problem.is_half else residue
+    least = floor + MARGIN * evidence.bar[:, span]
     allowed = own_share(problem) * size
     if evidence.is_jacobian:
         allowed = np.where(own > 2 * (least + residue), np.minimum(allowed, _LOOSEST_SHARE * own), allowed)

@@ -43,6 +43,11 @@ class Tensor:
             return self.dtype
         return dtypes.like(precision, self.dtype)
 
+    def array(self, precision: str | None) -> np.ndarray:
+        """A copy of its values in that dtype."""
+        dtype = self.dtype_at(precision)
+        return dtypes.cast(self.values, dtypes.numpy_dtype(dtype)) if dtypes.is_inexact(dtype) else self.values.copy()
+
     def at(self, precision: str) -> "Tensor":
         """As it is when the call under test is in `precision`."""
         dtype = self.dtype if dtypes.is_float8(self.dtype) else self.dtype_at(precision)

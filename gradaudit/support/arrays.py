@@ -71,12 +71,15 @@ def is_identical(first: Any, second: Any) -> bool:
     """Bit for bit, which is far quicker to ask in half precision. On a device, number for number."""
     if first is None or second is None or (first.shape, first.dtype) != (second.shape, second.dtype):
         return first is second
-    is_on_device = isinstance(first, DeviceArray) or isinstance(second, DeviceArray)
-    return bool(np.array_equal(first, second, equal_nan=True)) if is_on_device else first.tobytes() == second.tobytes()
+    if isinstance(first, DeviceArray) or isinstance(second, DeviceArray):
+        return bool(np.array_equal(first, second, equal_nan=True))
+    if first.size < LONG or first.dtype.kind == "c":
+        return first.tobytes() == second.tobytes()
+    return np.array_equal(first.view(bits := f"u{first.itemsize}"), second.view(bits))
 
 
 def moved(start: Array, shift: Array, factor: float) -> Array:
-    return piecewise(lambda a, b: a + factor * b, start, shift)
+    return piecewise(lambda a, b: a + np.multiply(b, factor, dtype=float), start, shift, widen=False)
 
 
 def total(function: Callable[..., Any], *arrays: Any) -> Any:

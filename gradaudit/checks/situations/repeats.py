@@ -122,10 +122,10 @@ def _next_batch(stage: Stage) -> Iterator[tuple[int, Any]]:
     """Labels, masks and the like, with their rows in another order."""
     slots = [*stage.subject.inputs.slots, *stage.subject.outputs.slots]
     lengths = {slot.shape[0] for slot in slots if slot.shape}
-    for position, (tensor, array) in enumerate(zip(stage.call.tensors, stage.call.arrays(None), strict=True)):
+    for position, tensor in enumerate(stage.call.tensors):
         is_constant = not tensor.wrt and position not in stage.weights
         if is_constant and tensor.shape and tensor.shape[0] in lengths and not _may_be_offsets(tensor):
-            yield position, stage.backend.tensor(np.roll(array, 1, 0))
+            yield position, stage.backend.tensor(np.roll(tensor.array(None), 1, 0))
 
 
 def _may_be_offsets(tensor: Tensor) -> bool:

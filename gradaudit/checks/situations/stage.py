@@ -48,7 +48,7 @@ class Stage:
         self.backend, self.can = call.backend, call.backend.training
         self.x = self.subject.x
         self.vector = self.problem.dense_vector(0, self.problem.streams.named("situations"))
-        self._x, self._vector = self.subject.inputs.unpack(self.x), self.subject.outputs.unpack(self.vector)
+        self._vector = self.subject.outputs.unpack(self.vector)
         # These two hold positions among the call's tensors.
         self.inputs = [position for position, tensor in enumerate(call.tensors) if tensor.wrt]
         self.weights = set(call.weight_positions)
@@ -69,7 +69,7 @@ class Stage:
             return pull(upstream)
 
     def primals(self, x: Array) -> list[Any]:
-        return self._tensors(self._x if x is self.x else self.subject.inputs.unpack(x))
+        return self._tensors(self.subject.arrays if x is self.x else self.subject.inputs.unpack(x))
 
     def upstream(self, vector: Array) -> list[Any]:
         return self._tensors(self._vector if vector is self.vector else self.subject.outputs.unpack(vector))

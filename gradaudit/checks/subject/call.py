@@ -71,7 +71,7 @@ class Call:
         def warm_up(
             watch: Callable[[list[Any]], None] = lambda inputs: None, precision: str | None = None
         ) -> list[Any]:
-            values = [backend.tensor(_typed(tensor, tensor.dtype_at(precision))) for tensor in tensors]
+            values = [backend.tensor(tensor.array(precision)) for tensor in tensors]
             watch([value for value, tensor in zip(values, tensors, strict=True) if tensor.wrt])
             positional, keywords = place(values)
             return [leaf for _, leaf in backend.flatten(target(*positional, **keywords))[0] if backend.is_tensor(leaf)]
@@ -179,11 +179,11 @@ class Call:
         return replace(self, tensors=[change(tensor) for tensor in self.tensors])
 
     def arrays(self, precision: str | None) -> list[np.ndarray]:
-        return [_typed(tensor, tensor.dtype_at(precision)) for tensor in self.tensors]
+        return [tensor.array(precision) for tensor in self.tensors]
 
     def constants(self, precision: str | None) -> list[Any]:
         """The framework's tensor for each one that is not differentiated, and None for the others."""
-        return [None if t.wrt else self.backend.tensor(_typed(t, t.dtype_at(precision))) for t in self.tensors]
+        return [None if t.wrt else self.backend.tensor(t.array(precision)) for t in self.tensors]
 
     def handed(self, position: int, value: Any) -> Any:
         """What the target gets for a tensor: a copy that it may write into, unless it has to be a leaf."""
@@ -224,10 +224,6 @@ class Call:
             self.state.rewind()
         if self.pinned:
             self.backend.context.pin(self.seed % SEED_RANGE)
-
-
-def _typed(tensor: Tensor, dtype: str) -> np.ndarray:
-    return dtypes.cast(tensor.values, dtypes.numpy_dtype(dtype)) if dtypes.is_inexact(dtype) else tensor.values.copy()
 
 
 def _find_tensors(backend: Backend, args: Args, dtype: str | None) -> tuple[list[Tensor], list[Found], Any]:

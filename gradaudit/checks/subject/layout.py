@@ -78,11 +78,11 @@ class Layout:
         is_narrow = all(slot.is_plain and slot.dtype in _WITHIN_FLOAT32 for slot in slots)
         self._compact = np.float32 if self.size >= LONG and is_narrow else np.float64
 
-    def pack(self, arrays: Sequence[np.ndarray], compact: bool = False) -> np.ndarray:
-        """A new vector. A `compact` one is in float32 if it is long, and the slots' dtypes lose nothing by that."""
+    def pack(self, arrays: Sequence[np.ndarray], compact: bool = False, copy: bool = True) -> np.ndarray:
+        """A `compact` vector is in float32 if it is long, and the slots' dtypes lose nothing by that."""
         kind = self._compact if compact else np.float64
         if self._only and len(arrays) == 1:
-            return typed(arrays[0]).astype(kind, order="C").reshape(self.size)
+            return typed(arrays[0]).astype(kind, order="C", copy=copy).reshape(self.size)
         flats = [slot.flat(array) for slot, array in zip(self.slots, arrays, strict=True)]
         return np.concatenate(flats, dtype=kind, casting="unsafe").reshape(self.size) if flats else np.empty(0)
 

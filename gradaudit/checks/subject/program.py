@@ -128,7 +128,7 @@ class Program:
         assert self.removal
         wide = Layout([Slot(s.name, s.shape, dtypes.like(self.removal.precision, s.dtype)) for s in outputs.slots])
         unrounded: Any = self._value if cotangent is None else self._vjp
-        tensors = self.tensors(self.inputs, self.x) + ([] if cotangent is None else self.tensors(wide, cotangent))
+        tensors = self._primals(self.x, True) + ([] if cotangent is None else self.tensors(wide, cotangent))
         self._run("other", lambda *given: unrounded.look(given) or [], tensors)
 
     def rounding_to(self, dtype: str) -> "Program":
@@ -139,7 +139,7 @@ class Program:
 
     @cached_property
     def _first(self) -> tuple[Layout, np.ndarray]:
-        arrays = self._run("forward", self._value, self.tensors(self.inputs, self.x))
+        arrays = self._run("forward", self._value, self._primals(self.x, True))
         layout = Layout([Slot(n, a.shape, a.dtype.name) for n, a in zip(self._output_names, arrays, strict=True)])
         return layout, layout.pack(arrays, compact=True)
 
@@ -178,12 +178,12 @@ class Program:
         return found
 
     def value(self, x: np.ndarray, keep: bool = True) -> np.ndarray:
-        """Without `keep`, the function may write into `x`."""
-        # A later input would start in the middle of it, and vectorised kernels crash on that.
-        arrays = self._run("forward", self._value, self.tensors(self.inputs, x, keep or len(self.inputs.slots) > 1))
+        """Without `keep`, the function may write into `x`, and later into the result."""
+        # A second input would start in the middle of `x`, and vectorised kernels crash on that.
+        arrays = self._run("forward", self._value, self._primals(x, keep or len(self.inputs.slots) > 1))
         if [array.shape for array in arrays] != self.outputs.shapes:
             raise ValueError("the output's shape changed between calls")
-        return self.outputs.pack(arrays)
+        return self.outputs.pack(arrays, copy=keep)
 
     def product(self, reverse: bool, x: np.ndarray, vector: np.ndarray) -> np.ndarray:
         """The vjp of a cotangent, or the jvp of a tangent."""
@@ -193,7 +193,9 @@ class Program:
         if reverse and x is self.x and self.execution == "eager" and not is_fresh:
             arrays = self._run("backward", lambda *cotangents: self._recorded(cotangents), given)
         else:
-            arrays = self._run("backward", self._vjp if reverse else self._jvp, self._primals(x) + given)
+            arrays = self._run(
+                "backward", self._vjp if reverse else self._jvp, self._primals(x, not self._copies_inputs) + given
+            )
         self.missing.update(i for i, array in enumerate(arrays) if array is None)
         return _packed(result, arrays, "gradient" if reverse else "tangent")
 
@@ -202,7 +204,7 @@ class Program:
         if (run := self.backend.can.primal) is None:
             return None
         function = self._compiled(lambda *inputs: run(self.native, list(inputs), reverse))
-        return self.outputs.pack(self._run("other", function, self._primals(self.x)))
+        return self.outputs.pack(self._run("other", function, self._primals(self.x, True)))
 
     def gradients_of(self, passes: Callable[[], list[Any]]) -> list[Any]:
         """The arrays, or None, that some other passes give when they are run as the program's own are."""
@@ -214,7 +216,7 @@ class Program:
     @cached_property
     def _recorded(self) -> Callable[[Sequence[Any]], list[Any]]:
         """One recorded forward pass serves every cotangent at the case's own point."""
-        primals = self._primals(self.x)
+        primals = self._primals(self.x, not self._copies_inputs)
         kept = self.call.kept_vjp(self.native, primals) if self.x.size < LONG else None  # which holds memory
         return kept or self.backend.vjp(self.native, primals)
 
@@ -238,11 +240,18 @@ class Program:
             return unrounded(function, self.removal)
         return function if self.execution == "eager" else self.backend.compile(function, self.execution)
 
-    def tensors(self, layout: Layout, vector: np.ndarray, copy: bool = True) -> list[Any]:
-        return [self.backend.tensor(array) for array in layout.unpack(vector, copy)]
+    def tensors(self, layout: Layout, vector: np.ndarray) -> list[Any]:
+        return [self.backend.tensor(array) for array in layout.unpack(vector)]
 
-    def _primals(self, x: np.ndarray) -> list[Any]:
-        return self.tensors(self.inputs, x, not self._copies_inputs)
+    @cached_property
+    def arrays(self) -> list[np.ndarray]:
+        """The case's own inputs, which nothing may write into."""
+        return self.inputs.unpack(self.x, copy=False)
+
+    def _primals(self, x: np.ndarray, copy: bool) -> list[Any]:
+        if x is self.x:
+            return [self.backend.tensor(array.copy() if copy else array) for array in self.arrays]
+        return [self.backend.tensor(array) for array in self.inputs.unpack(x, copy)]
 
     def _run(self, kind: str, function: Native, tensors: list[Any]) -> list[Any]:
         progress.count_call()

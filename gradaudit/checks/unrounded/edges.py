@@ -69,4 +69,4 @@ def _is_biased(problem: Problem, block: int) -> bool:
 
 def _slope(oracle: Differences, direction: Direction, weights: Array) -> float:
     step = oracle.central_step
-    return float(np.nansum((oracle.beside(direction, step) - oracle.beside(direction, -step)) * weights) / (2 * step))
+    return float(np.nansum(oracle.rise(direction, step) * weights) / (2 * step))

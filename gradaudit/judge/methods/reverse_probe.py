@@ -125,7 +125,7 @@ class _Probe:
 
     def _share(self, error: float) -> float:
         """Of the gradient's absolute sum. A gradient of zeros has only the function's own size to go by."""
-        whole = total(lambda piece: abs(piece).sum(where=np.isfinite(piece)), self.witness[0])
+        whole = total(lambda piece: masked(np.isfinite(piece), abs(piece)).sum(), self.witness[0])
         return min(error / (whole or max(self.problem.size, 1) / max(self.problem.oracle.unit(self.where), 1)), 1)
 
     def _verify_witness(self, early: Projection | None) -> None:
@@ -157,7 +157,7 @@ class _Probe:
         return self.rulings[-1]
 
     def _against_witness(self) -> Evidence:
-        truth = Estimate(self.witness, np.zeros(1))
+        truth = Estimate(self.witness, np.zeros(1, self.witness.dtype))
         return screened(self.problem, self.block, self.cotangents, self.subject, truth, source="witness")
 
     def _sample(self, entries: Array, truth: Estimate, row: int, cotangent: Array | None = None) -> Evidence:
@@ -237,7 +237,7 @@ class _Probe:
         self.covered[self.waiting & ~summed] = absent
         self._vouch(summed, abs(found.gap).max() / found.claim.typical if has_missed else found.resolution)
         # A few huge entries blunt the sum for all the others.
-        small = summed & piecewise(lambda piece: abs(piece) < _CLEARLY * self.resolution, self.witness[0])
+        small = summed & self._within(_CLEARLY * self.resolution)
         is_blunt = np.count_nonzero(small & (self.witness[0] != 0)) > np.count_nonzero(summed & ~small) > 0
         self.waiting = small & (is_blunt and not self.missed and not self.problem.oracle.is_narrow)
 
@@ -269,9 +269,13 @@ class _Probe:
 
     def _vouch(self, summed: Array, resolution: float) -> None:
         """For the entries of a sum that a zero in their place would have spoilt."""
-        self.resolution, witness = resolution, self.witness[0]
-        zeros = summed & piecewise(lambda piece: abs(piece) <= tolerance.underflow(self.problem), witness)
-        is_clear = piecewise(lambda piece: abs(piece) > resolution, witness)
-        is_clear |= zeros & (self._share(resolution * np.count_nonzero(zeros) ** 0.5) <= _AS_ZERO)
-        self.covered[summed & (self.covered != Status.RIGHT)] = Status.BELOW_RESOLUTION
+        self.resolution = resolution
+        zeros, is_clear = summed & self._within(tolerance.underflow(self.problem)), ~self._within(resolution)
+        if zeros.any() and self._share(resolution * np.count_nonzero(zeros) ** 0.5) <= _AS_ZERO:
+            is_clear |= zeros
+        self.covered[summed & ~is_clear & (self.covered != Status.RIGHT)] = Status.BELOW_RESOLUTION
         self.covered[summed & is_clear] = Status.RIGHT
+
+    def _within(self, size: float) -> Array:
+        """The witness's entries that are not known to be larger."""
+        return piecewise(lambda piece: ~(abs(piece) > size), self.witness[0], widen=False)

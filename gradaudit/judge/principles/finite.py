@@ -151,6 +151,6 @@ def _is_isolated(miss: Miss) -> bool:
     """Whether some output exists on neither side of the entry's input, as a negative number's power of 2 does not."""
     oracle, direction = miss.problem.oracle, miss.line[0]
     ahead, behind = (
-        oracle.beside(direction, side * oracle.central_step * oracle.unit(direction.where)) for side in (1, -1)
+        oracle.change(direction, side * oracle.central_step * oracle.unit(direction.where)) for side in (1, -1)
     )
     return bool((oracle.alive & np.isnan(ahead) & np.isnan(behind)).any())
