@@ -62,7 +62,7 @@ def repeats(subject: Program, times: int) -> bool:
     eps = subject.limits.eps
     allowed = (max(eps**0.5, ROUNDINGS * eps) if subject.call.jitters else ROUNDINGS * eps) * largest(subject.y)
     try:
-        again = (subject.value(subject.x) for _ in range(times))
+        again = (subject.value(subject.x, compact=True) for _ in range(times))
         return all(np.array_equal(y, subject.y) or (agreement.errors(y, subject.y) <= allowed).all() for y in again)
     except survivable():
         return False

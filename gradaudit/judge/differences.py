@@ -11,7 +11,7 @@ import numpy as np
 
 from gradaudit.judge import ladder
 from gradaudit.judge.ladder import RATIO, WINDOW, Array, Estimate
-from gradaudit.support.arrays import LONG, compact, largest, masked, moved, pieces, piecewise, spans, total, typed
+from gradaudit.support.arrays import LONG, largest, masked, moved, pieces, piecewise, spans, total, typed
 
 FLOAT32_EPS = 2**-23
 HALF_EPS = 1e-4  # between the eps of float32 and that of float16
@@ -25,6 +25,7 @@ _HALF_REACH = 16  # times the input; half precision needs long steps to rise abo
 _FINEST_ULPS = 4  # of the input, since a shorter step is mostly rounded away
 _ROUNDING_ULPS = 16  # of the largest output: what rounding alone leaves in a bar
 _FINEST_DIGITS = 0.75  # of the oracle's; a step that spends more of them leaves none for the slope
+_FLOAT32_RANGE = 2.0**120  # with room for a few halvings and doublings
 _FINEST_STEP = 1e-300  # clear of the subnormals
 _MIN_RUNGS, _MAX_RUNGS = WINDOW + 1, 80  # two windows to compare; 48 decades
 _BYTES_EACH, _LEAST_BYTES = 16, 2**27  # for the changes that are held at once: for each number of a case, and in all
@@ -46,7 +47,9 @@ def magnitudes(x: Array) -> Array:
     sample = _finite_size(np.asarray(x[:: max(1, x.size // _TYPICAL_SAMPLE)]))
     sample = np.sort(sample[sample > 0])
     typical = sample[sample.size // 2] if sample.size else 1.0
-    return compact(piecewise(lambda piece: _powers_below(np.maximum(_finite_size(piece), typical / 2)), x))
+    is_compact = x.size >= LONG and max(largest(x), 1 / typical) < _FLOAT32_RANGE
+    kind = np.float32 if is_compact else float
+    return piecewise(lambda piece: _powers_below(np.maximum(_finite_size(piece), typical / 2)), x, dtype=kind)
 
 
 @dataclass

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gradaudit.model import names
-from gradaudit.support.arrays import LONG, typed
+from gradaudit.support.arrays import LONG, piecewise, typed
 
 
 class Limits(NamedTuple):
@@ -65,7 +65,9 @@ def coarsest(dtypes: list[str]) -> str:
 def cast(values: np.ndarray, kind: np.dtype, copy: bool = True) -> np.ndarray:
     """For numbers that `kind` holds, or of which any neighbour will do. ml_dtypes is far quicker from float32."""
     is_slow = values.size >= LONG and values.dtype == float and kind == numpy_dtype("bfloat16")
-    return (values.astype(np.float32) if is_slow else values).astype(kind, copy=copy)
+    if is_slow:
+        return piecewise(lambda piece: piece.astype(np.float32), values.ravel(), dtype=kind).reshape(values.shape)
+    return values.astype(kind, copy=copy)
 
 
 def rounded(values: Any, name: str) -> np.ndarray:

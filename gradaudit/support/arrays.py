@@ -123,14 +123,6 @@ def peak(function: Callable[..., Array], *arrays: Any) -> tuple[float, tuple[int
     return best
 
 
-def compact(values: Array) -> Array:
-    """The same numbers, in float32 if they are many and it holds them all."""
-    if values.shape[-1] < LONG or values.dtype == np.float32:
-        return values
-    narrow = values.astype(np.float32)
-    return narrow if all(((a == b) | (a != a)).all() for a, b in pieces(values, narrow, widen=False)) else values
-
-
 def _cut(arrays: Sequence[Any], cuts: list[slice], widen: bool) -> Iterator[tuple[Any, ...]]:
     def parts(array: Any) -> Iterator[Any]:
         is_cut = np.shape(array)[-1:] == arrays[0].shape[-1:]

@@ -151,9 +151,9 @@ def test_work_in_pieces_gives_what_work_on_the_whole_does():
     assert arrays.peak(abs, rows) == (abs(wide).max(), np.unravel_index(abs(wide).argmax(), wide.shape))
 
 
-def test_only_numbers_that_float32_holds_are_kept_in_it():
-    values = point(LARGE).astype("float32").astype(float)
-    values[5] = np.nan
-    assert arrays.compact(values).dtype == "float32"
-    values[-1] = 0.1
-    assert arrays.compact(values) is values
+@pytest.mark.parametrize(("factor", "kind"), [(1, "float32"), (1e50, "float64"), (1e-50, "float64")])
+def test_only_magnitudes_that_float32_holds_are_kept_in_it(factor, kind):
+    values = point(LARGE) * factor
+    found = magnitudes(values)
+    assert found.dtype == kind
+    assert (found > abs(values) / 2).all() and np.isfinite(found).all()

@@ -95,7 +95,7 @@ def _two_passes(stage: Stage, shuffled: bool) -> tuple[Scene, Scene]:
         return backend.can.copy(batches[position]) if position in batches else first(position, tensor)
 
     def others(x: Array, primals: list[Any]) -> list[Any]:
-        moved = _SHRINK * x
+        moved = np.multiply(x, _SHRINK, dtype=stage.problem.rough)
         for slot, where in zip(stage.subject.inputs.slots, stage.subject.inputs.blocks, strict=True):
             # Moving the values changes signs, maxima and masks too.
             moved[where] = np.roll(moved[where], shuffled * (1 + slot.is_complex))

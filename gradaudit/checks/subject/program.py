@@ -177,13 +177,13 @@ class Program:
             return found._replace(eps=dtypes.limits("float16").eps)  # TF32 multiplies with float16's mantissa
         return found
 
-    def value(self, x: np.ndarray, keep: bool = True) -> np.ndarray:
+    def value(self, x: np.ndarray, keep: bool = True, compact: bool = False) -> np.ndarray:
         """Without `keep`, the function may write into `x`, and later into the result."""
         # A second input would start in the middle of `x`, and vectorised kernels crash on that.
         arrays = self._run("forward", self._value, self._primals(x, keep or len(self.inputs.slots) > 1))
         if [array.shape for array in arrays] != self.outputs.shapes:
             raise ValueError("the output's shape changed between calls")
-        return self.outputs.pack(arrays, copy=keep)
+        return self.outputs.pack(arrays, compact, keep)
 
     def product(self, reverse: bool, x: np.ndarray, vector: np.ndarray) -> np.ndarray:
         """The vjp of a cotangent, or the jvp of a tangent."""
@@ -193,9 +193,8 @@ class Program:
         if reverse and x is self.x and self.execution == "eager" and not is_fresh:
             arrays = self._run("backward", lambda *cotangents: self._recorded(cotangents), given)
         else:
-            arrays = self._run(
-                "backward", self._vjp if reverse else self._jvp, self._primals(x, not self._copies_inputs) + given
-            )
+            primals = self._primals(x, not self._copies_inputs)
+            arrays = self._run("backward", self._vjp if reverse else self._jvp, primals + given)
         self.missing.update(i for i, array in enumerate(arrays) if array is None)
         return _packed(result, arrays, "gradient" if reverse else "tangent")
 
