@@ -53,10 +53,8 @@ def audit(
             return entry.examine(narrow(call), asked.mode, asked.execution, asked.tolerance)
 
     result = running.run(framework, device, asked.tf32, case, raising=(UsageError,)).result
-    result.op, result.backend, result.dtype = name, framework.name, dtype or ""
-    result.mode, result.execution, result.device, result.seed = asked.mode, asked.execution, device, asked.seed
-    result.id = f"{result.op}/{result.dtype}/{result.mode}/{result.execution}/{result.seed}"
-    result.seconds = time.perf_counter() - start
+    result.dtype, result.seed, result.seconds = dtype or "", asked.seed, time.perf_counter() - start
+    result.name_after(name, framework.name, device, asked.mode, asked.execution)
     return result
 
 

@@ -124,7 +124,11 @@ class Differences:
         return replace(self, x=x, magnitudes=piecewise(_grown, self.magnitudes, x, dtype=self.magnitudes.dtype))
 
     def along(self, direction: Direction, steps: Iterable[float]) -> Iterator[Array]:
-        return iter(self.values(self._point(direction, step) for step in steps))
+        return self._values(self._point(direction, step) for step in steps)
+
+    def _values(self, points: Iterable[Array]) -> Iterator[Array]:
+        _ = self.y  # whose call could overwrite one of them, if it came later
+        return iter(self.values(points))
 
     def _point(self, direction: Direction, step: float) -> Array:
         if direction.values.size == self.x.size:
@@ -316,7 +320,7 @@ class Differences:
             return found
 
         points = map(point, cycle(indices.tolist()), targets.ravel().tolist())
-        return np.array([y - self.y for y in self.values(points)]).reshape(*targets.shape, self.y.size)
+        return np.array([y - self.y for y in self._values(points)]).reshape(*targets.shape, self.y.size)
 
     @cached_property
     def _quick_steps(self) -> Array:
@@ -326,8 +330,8 @@ class Differences:
         """In steps along `direction`: a natural unit, and the largest input."""
         unit, reach = np.inf, 0.0
         for length, x, scale in self._moved(direction):
-            unit, reach = min(unit, (scale / length).min()), max(reach, largest(masked(length > 0, x / length)))
-        return _power_of_two(unit), float(reach)
+            unit, reach = min(unit, (scale / length).min()), max(reach, float(largest(masked(length > 0, x / length))))
+        return _power_of_two(unit), reach
 
     def _finest(self, direction: Direction) -> float:
         """And the finest feature to expect."""

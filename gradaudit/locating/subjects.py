@@ -116,14 +116,12 @@ class Subjects:
 
     def _labelled(self, result: Result, subject: Subject, line: str | None) -> Result:
         unit = subject.unit
-        result.op, result.backend = subject.branch.op, self._backend
         result.source = line or unit.callee.source or unit.site
         result.dtype = result.dtype or next((v.held.dtype.name for v in unit.outputs.values()), "float32")
         if not subject.check:
             result.shapes = result.shapes or {name: list(value.held.shape) for name, value in unit.inputs.items()}
-        result.mode, result.execution = result.mode or "reverse", "eager"
-        result.device, result.seed = unit.device, self._options.seed
-        result.id = f"{result.op}/{result.dtype}/{result.mode}/eager/{result.seed}"
+        result.seed = self._options.seed
+        result.name_after(subject.branch.op, self._backend, unit.device, result.mode or "reverse")
         return result
 
 

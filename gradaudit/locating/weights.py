@@ -6,7 +6,6 @@ from gradaudit.frameworks.recording.units import Recording, StepCheck, Unit
 from gradaudit.frameworks.recording.values import Value, ancestors, closure
 from gradaudit.model.prose import counted, listed
 
-_NAMED = 4
 _UNSEEN = (
     "no unit was seen to use them, as when TorchScript or a SavedModel does; "
     "run the plain model, or check that part alone with gradaudit.check"
@@ -34,7 +33,7 @@ def unseen(recording: Recording) -> list[StepCheck]:
     """A gap for those that got a gradient through code that could not be watched."""
     used = {value for unit in recording.root.walk() for value in (*unit.inputs.values(), *unit.outside)}
     lost = [value for value in recording.weights if value.is_live and value.is_spoilt is not None and value not in used]
-    names = listed([value.name for value in lost if value.name], _NAMED)
+    names = listed([value.name for value in lost if value.name])
     return [StepCheck.gap(counted(len(lost), "weight") + f" ({names})" * bool(names), None, _UNSEEN)] * bool(lost)
 
 

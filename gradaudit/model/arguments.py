@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gradaudit.model import dtypes
+from gradaudit.support import trees
 
 
 class Args:
@@ -15,6 +16,10 @@ class Args:
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         self.args = args
         self.kwargs = kwargs
+
+    @property
+    def tensors(self) -> list["Tensor"]:
+        return [leaf for _, leaf in trees.flatten([self.args, self.kwargs])[0] if isinstance(leaf, Tensor)]
 
 
 @dataclass(frozen=True, eq=False)

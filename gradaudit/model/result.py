@@ -143,6 +143,11 @@ class Result:
     def conclude(self, cause: Cause, reason: str) -> None:
         self.verdict, self.cause, self.reason = cause.verdict, cause, reason
 
+    def name_after(self, op: str, backend: str, device: str, mode: str = "reverse", execution: str = "eager") -> None:
+        """For a result that is no case of a sweep, once it has its dtype and seed."""
+        self.op, self.backend, self.device, self.mode, self.execution = op, backend, device, mode, execution
+        self.id = f"{op}/{self.dtype}/{mode}/{execution}/{self.seed}"
+
     @property
     def draws(self) -> dict[str, Any]:
         """Everything that `--set` can pin to get these inputs again."""

@@ -26,7 +26,7 @@ class Inputs(NamedTuple):
     @property
     def dtype(self) -> str:
         """The coarsest among the differentiated ones."""
-        return dtypes.coarsest([tensor.dtype for tensor in _tensors(self.args) if tensor.wrt])
+        return dtypes.coarsest([tensor.dtype for tensor in self.args.tensors if tensor.wrt])
 
     def cast(self, dtype: str) -> Args:
         """In their own coarsest dtype, each stays as it was."""
@@ -47,14 +47,14 @@ def read(path: Path, target: Callable[..., Any]) -> Inputs:
         raise
     except Exception as error:
         raise UsageError(f"cannot read {path}: {describe(error)}") from None
-    if not any(tensor.wrt for tensor in _tensors(inputs.args)):
+    if not any(tensor.wrt for tensor in inputs.args.tensors):
         raise UsageError(f"{path} holds no float tensor")
     return inputs
 
 
 def npz(args: Args, others: Sequence[Tensor], upstream: Mapping[str, np.ndarray]) -> tuple[bytes, bool]:
     """A file that `read` opens, and whether all the arguments could be put in it."""
-    tensors = [*_tensors(args), *others]
+    tensors = [*args.tensors, *others]
     arrays: dict[str, Any] = {_INPUT + tensor.name: _storable(tensor.values, tensor.dtype) for tensor in tensors}
     arrays |= {UPSTREAM + name: _storable(array, array.dtype.name) for name, array in upstream.items()}
     try:
@@ -126,7 +126,3 @@ def _as_arguments(path: Path, found: Any, target: Callable[..., Any]) -> Args:
 def _each(change: Callable[[Any], Any], tree: Any) -> Any:
     named, rebuild = trees.flatten(tree)
     return rebuild([change(leaf) for _, leaf in named])
-
-
-def _tensors(args: Args) -> list[Tensor]:
-    return [leaf for _, leaf in trees.flatten([args.args, args.kwargs])[0] if isinstance(leaf, Tensor)]

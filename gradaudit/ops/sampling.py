@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gradaudit.model.arguments import Args, Tensor
+from gradaudit.model.arguments import Args
 from gradaudit.model.case import Case
 from gradaudit.ops.definition import Op, Sampler
 from gradaudit.ops.draw import Draw, Ledger
-from gradaudit.support import trees
 from gradaudit.support.errors import UsageError
 from gradaudit.support.seeds import stable_seed
 
@@ -24,16 +23,12 @@ class Sample(NamedTuple):
     ledger: Ledger
 
     @property
-    def tensors(self) -> list[Tensor]:
-        return [leaf for _, leaf in trees.flatten([self.args.args, self.args.kwargs])[0] if isinstance(leaf, Tensor)]
-
-    @property
     def shapes(self) -> dict[str, list[int]]:
-        return {tensor.name: list(tensor.shape) for tensor in self.tensors}
+        return {tensor.name: list(tensor.shape) for tensor in self.args.tensors}
 
     @property
     def dimensions(self) -> list[int]:
-        return [size for tensor in self.tensors for size in tensor.shape]
+        return [size for tensor in self.args.tensors for size in tensor.shape]
 
 
 def key(case: Case) -> str:

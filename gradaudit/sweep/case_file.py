@@ -16,7 +16,7 @@ def npz(case: Case, checked: Checked) -> bytes:
         tensors = checked.judgement.subject.call.tensors
     else:
         op = loading.find(case.source)
-        tensors = sampling.sample(op.sampler, case, sampling.pins_of(op, case) | checked.result.draws).tensors
+        tensors = sampling.sample(op.sampler, case, sampling.pins_of(op, case) | checked.result.draws).args.tensors
     arrays: dict[str, Any] = {f"input/{tensor.name}": tensor.values for tensor in tensors}
     arrays.update(_compared(checked.judgement) if checked.judgement else ())
     buffer = io.BytesIO()

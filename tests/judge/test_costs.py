@@ -1,6 +1,7 @@
 """What a verdict costs, in calls and in bytes, and that no saving lets a fault through."""
 
 import tracemalloc
+from collections import Counter
 from functools import partial
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from gradaudit.judge.differences import Differences, magnitudes
 from gradaudit.judge.sparse import central_columns
+from gradaudit.model.options import Options
 from gradaudit.support import arrays
 from tests.helpers import REAL_DTYPES, SMALLEST_FAULT
 from tests.judge.by_hand import Kernel, elementwise, judge
@@ -87,6 +89,61 @@ def test_two_calls_confirm_an_entry_only_where_it_is_right_and_has_no_kink():
     assert oracle.confirm(0, np.ones(2), np.cos(0.5)).value == pytest.approx(np.cos(0.5), rel=1e-9)
     assert oracle.confirm(0, np.ones(2), np.cos(0.5) * (1 + 1e-6)) is None
     assert oracle.confirm(1, np.ones(2), 0.5) is None
+
+
+@pytest.mark.parametrize("size", [1000, LARGE])
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
+def test_a_smooth_probe_of_a_narrow_dtype_takes_two_calls_and_two_passes_of_its_witness(dtype, size):
+    kernel, calls = rounded_once(SINE), Counter()
+
+    def counting(part):
+        return lambda *arrays: calls.update([(part, arrays[-1].dtype.name)]) or getattr(kernel, part)(*arrays)
+
+    result = judge(Kernel(counting("forward"), counting("backward")), point(size), dtype).result
+    assert (result.verdict, result.judged) == ("pass", size)
+    # Beside the two, one call gives the value, and two look for a narrower type inside.
+    assert calls["forward", "float64"] == 5
+    assert calls["backward", "float64"] == 2 + (dtype == "float16")  # where `upstream-scale` needs one
+
+
+@pytest.mark.parametrize("size", [1000, LARGE])
+@pytest.mark.parametrize(("dtype", "factor"), [("bfloat16", 1.2), ("float16", 1.02), ("float32", 1 + 1e-5)])
+def test_two_calls_hide_no_wrong_entry(dtype, factor, size):
+    result = judge(rounded_once(off_at(SINE, [size // 3], factor)), point(size), dtype).result
+    assert (result.verdict, result.worst.index) == ("fail", [size // 3])
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_an_output_that_bends_or_curves_within_two_calls_is_measured_with_more(dtype):
+    x = point(1000)
+    x[5] = 0
+    result = judge(elementwise(abs, np.sign), x, dtype).result  # whose slope is the mean of its two sides
+    assert (result.verdict, result.gradients["x"].counts) == ("pass", {"right": 999, "kink": 1})
+    wave = rounded_once(elementwise(lambda x: np.sin(64 * x), lambda x: 64 * np.cos(64 * x)))
+    assert judge(wave, x, dtype).result.verdict == "pass"
+
+
+def test_a_last_entry_that_is_too_small_for_the_sum_is_looked_at_alone():
+    x = point(LARGE)
+    x[-1], growth = -12, rounded_once(elementwise(np.exp, np.exp))
+    result = judge(growth, x, "bfloat16").result
+    assert (result.verdict, result.judged) == ("pass", LARGE)
+    assert judge(off_at(growth, [-1], 0), x, "bfloat16").result.worst.index == [LARGE - 1]
+
+
+@pytest.mark.parametrize("size", [10, 1000])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_kernel_may_write_into_its_input_and_return_the_same_buffer_each_time(dtype, size):
+    buffers = {}
+
+    def forward(x):
+        np.sin(x, out=x)
+        return np.positive(x, out=buffers.setdefault(x.dtype, np.empty_like(x)))
+
+    kernel = SINE._replace(forward=forward)
+    result = judge(kernel, point(size), dtype, options=Options(allow=("overwrites-input",))).result
+    assert (result.verdict, result.judged) == ("pass", result.entries)
+    assert judge(kernel.scaled(1.001), point(size), dtype).result.cause == "wrong-gradient"
 
 
 @pytest.mark.parametrize(("entries", "fault"), [(slice(None), 1e-10), ([37], 1e-9)])

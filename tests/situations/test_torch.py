@@ -287,3 +287,18 @@ def test_an_op_may_add_a_weights_gradient_to_grad_itself(factor, verdict):
 
     found, names = findings(Linear.apply, torch.tensor(normal(5, 3)), torch.tensor(normal(4, 3, seed=1)))
     assert (found, "checkpoint" in names) == (verdict, verdict == "pass")
+
+
+@pytest.mark.parametrize("situation", ["layout", "upstream-scale"])
+def test_a_graph_that_serves_many_upstream_gradients_hides_no_fault(situation):
+    def sine(x):
+        y = x.sin()
+        if y.requires_grad:  # a hook leaves the graph PyTorch's own, and such a one is kept
+            y.register_hook(packed_anew if situation == "layout" else lambda dy: dy.clamp(-100, 100))
+        return y
+
+    def packed_anew(dy):
+        return packed(dy).clone()
+
+    result = check(sine, X)
+    assert (result.verdict, result.diagnosis.patterns) == ("fail", [situation])

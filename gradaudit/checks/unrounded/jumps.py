@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache, partial
-from itertools import chain, combinations
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -43,12 +43,11 @@ def continuous_with(keeping: Callable[[Kept], Program]) -> Kept:
     """The most roundings with which the function has no jump on a line where it has one without them."""
     keeping = cache(keeping)
     unrounded = keeping(Kept())
-    for lines, jump in _lines_with_jumps(unrounded):
-        shortest = next(lines)
-        best, left = Kept(), _suspects(keeping, *(unrounded.x + at * shortest for at in (jump.start, jump.end)))
+    for way, reaches, jump in _lines_with_jumps(unrounded):
+        best, left = Kept(), _suspects(keeping, *(unrounded.x + at * reaches[0] * way for at in (jump.start, jump.end)))
         # On a short line a quantiser may not step. Far out any choice may jump, as beyond a table's end.
-        for line in chain([shortest], lines):
-            left = [kept for kept in left if _sharpest(unrounded, keeping(kept).value, line).is_smooth]
+        for reach in reaches:
+            left = [kept for kept in left if _sharpest(unrounded, keeping(kept).value, reach * way).is_smooth]
             best = max(left, key=len, default=best)
         if best:
             return best
@@ -86,8 +85,8 @@ def _ways(program: Program) -> tuple[Array, Array]:
     return way, -way
 
 
-def _lines_with_jumps(program: Program) -> Iterator[tuple[Iterator[Array], _Bend]]:
-    """To each side that has some: the lines, shortest first, and the jump on that one."""
+def _lines_with_jumps(program: Program) -> Iterator[tuple[Array, Array, _Bend]]:
+    """To each side that has some: its way, the lengths along it, shortest first, and the jump on that one."""
     ways = _ways(program)
     found = cache(lambda side, at: _sharpest(program, program.value, _REACHES[at] * ways[side]))
 
@@ -98,7 +97,7 @@ def _lines_with_jumps(program: Program) -> Iterator[tuple[Iterator[Array], _Bend
         if not is_smooth(side, 0):
             last = bisect_left(range(_REACHES.size), True, key=partial(is_smooth, side)) - 1
             if found(side, last).is_jump:
-                yield map(way.__mul__, _REACHES[last::-1]), found(side, last)
+                yield way, _REACHES[last::-1], found(side, last)
 
 
 def _sharpest(program: Program, function: Callable[[Array], Array], line: Array) -> _Bend:

@@ -74,24 +74,22 @@ class Versions:
     def _indices(self, cotangent: np.ndarray | None, suspects: set[int]) -> set[int]:
         """Those without which it raises, among these roundings and later ones. Empty if it raises with all too."""
 
-        def runs(kept: set[int]) -> bool:
+        def met_before_error(kept: set[int]) -> set[int] | None:
             removal = replace(self.found, kept=frozenset(kept), seen=set(), numbers=set())
             try:
                 self._of_function(removal).look(cotangent, self._function.outputs)
             except survivable():
-                suspects.update(number for number in removal.numbers if number > min(suspects))
-                return False
-            return True
+                return removal.numbers
+            return None
 
-        needed = set[int]()
-        while needed != suspects:  # each run gets further, and may meet more
-            if runs(needed := set(suspects)):
-                break
-        else:
-            return set()
-        waiting = [sorted(needed)]
+        needed = set(suspects)
+        while needed and (met := met_before_error(needed)) is not None:  # each run gets further, and may meet more
+            if not (later := {number for number in met - needed if number > min(needed)}):
+                return set()
+            needed |= later
+        waiting = [sorted(needed)] if needed else []
         while waiting:
-            if runs(needed.difference(group := waiting.pop())):
+            if met_before_error(needed.difference(group := waiting.pop())) is None:
                 needed.difference_update(group)
             elif half := len(group) // 2:
                 waiting += [group[half:], group[:half]]

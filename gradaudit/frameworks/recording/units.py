@@ -14,8 +14,6 @@ from gradaudit.model.prose import listed
 from gradaudit.model.result import Diagnosis, Fault, Result
 from gradaudit.support import reach
 
-_NAMED = 4  # weights
-
 Kind = Literal["step", "layer", "gradient", "hook"]
 
 
@@ -142,7 +140,7 @@ class StepCheck(NamedTuple):
 
     @classmethod
     def no_gradient(cls, weights: list[str], stop: str | None) -> "StepCheck":
-        reason = f"the loss depends on {listed(weights, _NAMED)}, and no gradient gets there"
+        reason = f"the loss depends on {listed(weights)}, and no gradient gets there"
         hint = f"a gradient is stopped at {stop}: {call_sites.text(stop)}; " if stop else ""
         hint += "if they are not to be trained, freeze them, or leave them out of the optimiser"
         return cls.finding(weights[0], stop, reason, hint, "missing", *["stop-gradient"] * bool(stop))

@@ -12,8 +12,6 @@ from gradaudit.frameworks.recording.values import Value
 from gradaudit.frameworks.torch.training import dense
 from gradaudit.model.prose import counted, listed
 
-_NAMED = 4  # weights
-
 
 def trainable(optimiser: Any) -> list[Any]:
     """None stands for one that is gone."""
@@ -49,7 +47,7 @@ class Optimisers:
         for label, (line, weights, stale) in self._turns.items():
             if stale:
                 reason = (
-                    f"the gradients of {listed([*map(name, stale)], _NAMED)} were not cleared after the last update, "
+                    f"the gradients of {listed([*map(name, stale)])} were not cleared after the last update, "
                     "so they hold the sum of all steps so far"
                 )
                 yield StepCheck.finding(label, line, reason, "call zero_grad() before the step's first backward pass")
@@ -57,7 +55,7 @@ class Optimisers:
             if untrained and (lost := idle if len(idle) == len(weights) else _thrown_away(idle)):
                 reason = (
                     f"it holds {counted(len(lost), 'weight')} that the model no longer uses, "
-                    f"and no optimiser holds {listed([*map(name, untrained)], _NAMED)}"
+                    f"and no optimiser holds {listed([*map(name, untrained)])}"
                 )
                 yield StepCheck.finding(label, line, reason, "make the optimiser after the last change to the model")
 

@@ -38,9 +38,8 @@ class Outcome(NamedTuple):
 def audit(stepper: Stepper, sharded: Sequence[str]) -> Result:
     start = time.perf_counter()
     result = stepper.together(partial(_audited, stepper, sharded))
-    result.op, result.backend, result.device = "step", stepper.framework, stepper.device
-    result.mode, result.execution, result.seconds = "reverse", "eager", time.perf_counter() - start
-    result.id = f"step/{result.dtype}/reverse/eager/0"
+    result.name_after("step", stepper.framework, stepper.device)
+    result.seconds = time.perf_counter() - start
     return result
 
 

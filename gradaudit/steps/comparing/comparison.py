@@ -100,16 +100,9 @@ class Comparison:
         return result
 
     def _labelled(self, result: Result, weight: Weight) -> Result:
-        first = self.records[1].ranks[0]
-        result.op, result.backend, result.device, result.dtype = (
-            weight.name,
-            first.framework,
-            first.device,
-            self.precision,
-        )
-        result.mode, result.execution = "reverse", "eager"
+        first, result.dtype = self.records[1].ranks[0], self.precision
         result.source = next((piece.source for piece in reversed(weight.pieces) if piece.source), None)
-        result.id = f"{result.op}/{result.dtype}/reverse/eager/0"
+        result.name_after(weight.name, first.framework, first.device)
         return result
 
 
