@@ -57,26 +57,20 @@ def _is_in_float16(stage: Stage) -> bool:
 
 
 def sparse_upstream(stage: Stage) -> Findings:
-    gather, backend, slots = stage.can.gather, stage.backend, stage.subject.outputs.slots
-    # Backwards, and the first row twice.
-    rows = {
-        i: np.arange(slot.shape[0], -1, -1) % slot.shape[0] for i, slot in enumerate(slots) if slot.shape and slot.size
-    }
-    if gather is None or not rows:
+    slices, tensor, slots = stage.can.slices, stage.backend.tensor, stage.subject.outputs.slots
+    if slices is None or not any(slot.shape and slot.size for slot in slots):
         return
-    function = stage.function()
 
-    def gathered(*inputs: Any) -> list[Any]:
-        return [gather(y, rows[i]) if i in rows else y for i, y in enumerate(function(*inputs))]
+    def as_slices(dy: Array) -> Any:
+        order = np.arange(len(dy), -1, -1) % len(dy)  # backwards, and the first row twice
+        rows = dy[order]
+        rows[order == 0] /= 2
+        return slices(tensor(rows), tensor(order), tensor(np.array(dy.shape, np.int32)))
 
     def upstream(vector: Array) -> list[Any]:
-        arrays = stage.subject.outputs.unpack(vector)
-        for i, order in rows.items():
-            arrays[i] = arrays[i][order]
-            arrays[i][order == 0] /= 2
-        return [backend.tensor(array) for array in arrays]
+        return [as_slices(dy) if dy.ndim and dy.size else tensor(dy) for dy in stage.subject.outputs.unpack(vector)]
 
-    found = stage.compare("with the upstream gradient as IndexedSlices", stage.step(gathered, upstream))
+    found = stage.compare("with the upstream gradient as IndexedSlices", stage.backward(upstream))
     # What the framework's own gradient functions lack is no bug of the op's author.
     yield found._replace(kind="remark") if found and found.error and not is_by_hand(found.error) else found
 

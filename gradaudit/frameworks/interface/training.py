@@ -41,5 +41,5 @@ class Training:
     checkpoints_keep_seed: bool = False  # a recomputation draws the same numbers from the global generator
     # The function, with its forward pass under automatic mixed precision.
     autocast: Callable[[Native], Native] | None = None
-    # Rows of a tensor, taken so that their gradient is sparse.
-    gather: Callable[[Any, Any], Any] | None = None
+    # The sparse upstream gradient that a gather sends back, from its rows, their indices and the whole shape.
+    slices: Callable[[Any, Any, Any], Any] | None = None

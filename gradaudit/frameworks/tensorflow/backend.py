@@ -107,7 +107,7 @@ class TensorFlow(Backend):
         in_session=in_session,
         unrounded=TensorFlowUnrounded,
     )
-    training = Training(checkpoints={"tf.recompute_grad": tf.recompute_grad}, gather=tf.gather)
+    training = Training(checkpoints={"tf.recompute_grad": tf.recompute_grad}, slices=tf.IndexedSlices)
 
     def from_numpy(self, array: np.ndarray) -> Any:
         place = eager_context().device_name
