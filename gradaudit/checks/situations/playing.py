@@ -79,6 +79,8 @@ def _failures(
             continue
         progress.doing(f"trying the situation {situation.name}")
         finding = _worst(situation, stage, tried)
+        if finding and stage.stop_keeping():  # the fault may be that of going over one graph again
+            finding = _worst(situation, stage, [])
         if finding is None:
             continue
         if finding.kind in situation.fails and situation.name not in call.options.allow:

@@ -57,7 +57,7 @@ class Stage:
         self.writes = Writes(call)
         self._gradients = [g if g is None else g.copy() for g in self._play(self._watched, self.x, self.vector)]
         self.plain = Side(self._product(self.step()), self.subject.packed(self._gradients))
-        self.is_hand_written = self.can.is_hand_written(self.outputs)
+        self._may_keep = not self.can.is_hand_written(self.outputs)
         is_stepwise = call.stepwise and self.can.accumulate is not None
         self.only_accumulates = is_stepwise or self.can.needs_accumulation(self.outputs)
 
@@ -110,13 +110,18 @@ class Stage:
         return lambda x, vector: self.record(function, self.primals(x))(upstream(vector))
 
     def backward(self, upstream: Callable[[Array], list[Any]]) -> Scene:
-        """A step in which only the upstream gradient is new."""
+        """A step in which only the upstream gradient is new, so that one forward pass may serve them all."""
         step = self.step(upstream=upstream)
         return lambda x, vector: self._kept(upstream(vector)) if x is self.x and self._kept else step(x, vector)
 
     @cached_property
     def _kept(self) -> Pull | None:
-        return None if self.is_hand_written else self.call.kept_vjp(self.function(), self.primals(self.x))
+        return self.call.kept_vjp(self.function(), self.primals(self.x)) if self._may_keep else None
+
+    def stop_keeping(self) -> bool:
+        """From now on each backward pass has a forward pass of its own. False if that was so already."""
+        self._may_keep = False
+        return vars(self).pop("_kept", None) is not None
 
     def _play(self, scene: Scene, x: Array, vector: Array) -> list[Any]:
         return self.subject.gradients_of(lambda: scene(x, vector))

@@ -78,21 +78,25 @@ class Projection:
     scatter: Array  # the error that the differences may have
 
     @classmethod
-    def along(cls, problem: Problem, block: int, direction: Direction, products: Products) -> "Projection":
-        """In the fewest calls that leave no doubt."""
+    def along(
+        cls, problem: Problem, block: int, direction: Direction, products: Products, finest: bool = False
+    ) -> "Projection":
+        """In the fewest calls that leave no doubt. `finest` is for small inputs in one sum with large ones."""
         oracle, claim = problem.oracle, Claim.of(problem, direction.values, products.witness)
         by = partial(cls._by, problem, block, direction, products, claim)
         if oracle.is_narrow:  # the ladder finds the long steps that lose the fewest of its few digits
             return by(lambda: oracle.careful(direction))
-        if problem.has_spare_digits and _SIGMAS * oracle.eps * oracle.size < oracle.central_step * claim.allowed.min():
+        rounding, needed = _SIGMAS * oracle.eps * oracle.size / oracle.central_step, LITTLE * claim.allowed
+        if not finest and problem.has_spare_digits and rounding < claim.allowed.min():
             found = by(lambda: lines.central_slopes(problem, direction))
             if not found.missed.any() and (found.scatter <= found.claim.allowed).all():
                 return found
             del found
-        # Small entries have a sum of their own, and it need be no finer than their own tolerance.
-        by_largest = share(problem, largest(products.witness, 1)[:, 0], claim.typical)
-        by_own_size = LITTLE * tolerance.own_share(problem) * claim.mean * claim.typical
-        needed = np.maximum(LITTLE * claim.allowed, np.minimum(by_largest, by_own_size))
+        if not finest:
+            # Where small entries have a sum of their own, it need be no finer than their own tolerance.
+            by_largest = share(problem, largest(products.witness, 1)[:, 0], claim.typical)
+            by_own_size = LITTLE * tolerance.own_share(problem) * claim.mean * claim.typical
+            needed = np.maximum(needed, np.minimum(by_largest, by_own_size))
         enough = min(needed / [norm(row) for row in products.cotangents]) / _SIGMAS
         return by(lambda: lines.slopes(problem, direction, enough=enough))
 

@@ -128,11 +128,10 @@ class _Probe:
         whole = total(lambda piece: masked(np.isfinite(piece), abs(piece)).sum(), self.witness[0])
         return min(error / (whole or max(self.problem.size, 1) / max(self.problem.oracle.unit(self.where), 1)), 1)
 
-    def _verify_witness(self, early: Projection | None) -> None:
-        found, last = early or (self._projection(self.waiting) if self.waiting.any() else None), self.size - 1
-        del early
-        # The last entry goes wrong most often, and a sum may hide it.
-        chained = self.problem.find_witness() is not None
+    def _verify_witness(self, found: Projection | None) -> None:
+        """By sums, of which the first may be `found` already. They may hide the last entry, which goes wrong most."""
+        last, chained = self.size - 1, self.problem.find_witness() is not None
+        found = found or (self._projection(self.waiting) if self.waiting.any() else None)
         if is_seen := not (found and (found.is_clean if chained else found.speaks_for(last))):
             self._look_at([last])
         elif not chained:

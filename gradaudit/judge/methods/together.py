@@ -46,7 +46,7 @@ def _verified(problem: Problem, products: Products, blocks: list[int]) -> Iterat
     parts = [problem.blocks[block] for block in blocks]
     for where in parts:
         values[where] = signed(rng, where.stop - where.start) * problem.oracle.magnitudes[where]
-    found = Projection.along(problem, blocks[0], Direction(slice(None), values), products)
+    found = Projection.along(problem, blocks[0], Direction(slice(None), values), products, finest=True)
     # Each input's largest term, for each cotangent.
     terms = np.array([largest(products.witness[:, where], 1)[:, 0] * abs(values[where]).mean() for where in parts])
     noise = found.scatter + found.claim.noise
