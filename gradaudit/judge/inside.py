@@ -5,6 +5,7 @@ Such a function is flat at the finest steps, which would bear out a zero gradien
 
 from dataclasses import replace
 from functools import cache, partial
+from itertools import accumulate
 
 import numpy as np
 
@@ -23,7 +24,10 @@ _FLOAT64_NOISE = 1e-9  # relative; far above what float64 leaves, and far below 
 _VISIBLE = 1e-7  # of the largest output: in float64, one that moves this much at the coarse step shows the fine one too
 _JUMP_SHARE = 1 / 4  # an output that moves this much as far at the fine step as at the coarse one sits on a jump
 _TURNS, _TURN_ULPS = 5, 5.3  # points to try, and their distance: several ulps, and never a whole number of them
-_UNCHANGED = 0.95  # of the outputs; not all, since the rounding here ignores float16's subnormals
+# In ulps, to each side of a number: all this is rounded to it, or if it is subnormal, to one neighbour.
+_WITHIN = ((-0.49, -0.01), (0.01, 0.49))
+_LOOKS, _MOST_PLACES = 256, 32  # at an output within one ulp, in all; and the points that they are spread over
+_CHANGED = 0.01  # of the looks, at most; not none, since a sum by atomics may change by itself
 _ALWAYS_MOVED = 0.25  # of the outputs; the rest may be flat for their own reasons
 _NEARER, _SAME_WIDTH = 1 / 4, 1e-3  # at this share of an input, a float's stairs are as much narrower, and a grid's not
 _SHARES = (1, 0.91, 0.73, 0.57)  # of an input: a quantiser's levels are seldom all float32 numbers at so many points
@@ -118,14 +122,23 @@ def _has_fine_stairs(oracle: Differences, direction: Direction) -> bool:
 
 
 def _rounds_to(oracle: Differences, where: slice, eps: float) -> bool:
-    """Whether rounding the inputs changes nothing, though a few ulps always do. A quantiser fails one or the other."""
-    levels = []
-    for turn in range(1, _TURNS + 1):
+    """Whether a few ulps always move some outputs, and less than one never does. A quantiser fails one of these."""
+    way = np.sign(np.cos(np.arange(oracle.x[where].size)))
+
+    def level(ulps: float, aside: float = 0) -> Array:
+        """So far along the way, and then `aside` of the nearest number of that type."""
         x = oracle.x.copy()
-        x[where] += _TURN_ULPS * turn * eps * oracle.magnitudes[where] * np.sign(np.cos(np.arange(x[where].size)))
-        levels.append(oracle.function(x))
-        fraction, exponent = np.frexp(x[where])
-        x[where] = np.ldexp(np.round(fraction * 2 / eps) * eps / 2, exponent)
-        if np.mean(oracle.function(x) == levels[-1]) < _UNCHANGED:
-            return False
-    return bool(np.mean((np.diff(levels, axis=0) != 0).all(0)) >= _ALWAYS_MOVED)
+        fraction, exponent = np.frexp(x[where] + ulps * eps * oracle.magnitudes[where] * way)
+        nearest = np.round(fraction * 2 / eps) * eps / 2
+        # Below a power of two, the numbers are closer together.
+        size = np.maximum(abs(nearest + aside * way * eps / 2), 0.5)
+        x[where] = np.ldexp(np.sign(nearest) * size, exponent)
+        return oracle.function(x)
+
+    moved = (np.diff([level(_TURN_ULPS * turn) for turn in range(1, _TURNS + 1)], axis=0) != 0).all(0)
+    if moved.mean() < _ALWAYS_MOVED:
+        return False
+    # Their stairs' edges lie along the way. Few outputs have few edges, so those are looked for at every ulp.
+    places = np.linspace(_TURN_ULPS, _TURN_ULPS * _TURNS, np.clip(_LOOKS // moved.sum(), _TURNS, _MOST_PLACES))
+    changes = ((level(at, start) != level(at, end))[moved].mean() for at in places for start, end in _WITHIN)
+    return all(so_far <= _CHANGED * len(_WITHIN) * places.size for so_far in accumulate(changes))

@@ -1,10 +1,14 @@
 """Kernels that cast their input, so that a float64 call is not computed in float64."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from gradaudit import check
+from gradaudit.judge.differences import Differences, magnitudes
+from gradaudit.judge.inside import narrow_inside
 from tests.helpers import computing_in, layer_norm, normal, tapped, times, without_entry
 
 
@@ -54,6 +58,13 @@ def test_a_kink_is_still_seen_through_half_precision_noise(inside):
     assert check(computing_in(inside, with_identity), x, dtype="float32").verdict == "fail"
 
 
+def test_sums_leave_known_kinks_in_place_and_still_show_a_fault_beside_them():
+    kernel = computing_in("float16", lambda x: tf.concat([tf.nn.relu(x), tf.nn.relu(-x)], 0))
+    x = np.array([0.0, 1.5, -0.7, 0.0, 0.6])
+    assert "float16 inside" in check(kernel, x, dtype="float32").reason
+    assert "in sums" in check(tapped(kernel, times(1.03)), x, dtype="float32").reason
+
+
 def test_a_zero_gradient_does_not_pass_where_the_true_one_is_too_small_to_see():
     kernel = tapped(computing_in("bfloat16", tf.nn.softmax), times(0))
     assert check(kernel, normal(30, 50), dtype="float32").verdict in ("fail", "inconclusive")
@@ -78,3 +89,22 @@ def test_outputs_that_sit_on_a_jump_are_not_taken_for_rounding(x):
     assert result.verdict == "pass"
     assert "inside" not in result.reason
     assert check(tapped(fraction, times(1 + 1e-8)), np.array(x)).verdict == "fail"
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_a_staircase_with_one_steep_output_is_not_taken_for_a_cast(dtype):
+    x, y = np.array([[-1.456, 1.456], [-0.0135, -2.197]]), np.array([[-2.107], [-0.438]])
+    assert check(tf.math.floordiv, x, y, dtype=dtype).verdict != "fail"
+
+
+@pytest.mark.parametrize("size", [2, 4, 400])
+def test_a_cast_to_half_precision_is_told_from_a_quantiser_with_stairs_of_a_few_ulps(size):
+    def inside(function, seed):
+        x = normal(size, seed=seed)
+        return narrow_inside(Differences(partial(map, function), x, np.finfo(float).eps, magnitudes(x)))
+
+    for seed in range(10):
+        for levels in (12, 40, 150, 600):
+            assert inside(lambda x, levels=levels: np.round(x * levels), seed) not in (2**-7, 2**-10)
+        assert inside(lambda x: x.astype("float16").astype(float), seed) == 2**-10
+        assert inside(lambda x: (x * 2**-13).astype("float16").astype(float), seed) == 2**-10  # many are subnormal

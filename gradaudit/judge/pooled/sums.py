@@ -40,15 +40,15 @@ def with_sums(problem: Problem, report: InputReport) -> InputReport:
     """The report, with sums if its entries leave doubt, or if they show a fault and are too few to show its size."""
     if failure := report.failure:
         is_thin = failure.ruling.coverage < 0.5 and failure.evidence.source != "sides"
-        found = _Sums(problem, report.block).random() if is_thin else None
+        found = _Sums(problem, report.block, report.kinks).random() if is_thin else None
         return replace(report, pooled=(*report.pooled, found)) if found else report
     is_doubtful = report.hidden > _WORTH or report.unexplained or problem.oracle.is_half
     if report.fault or not is_doubtful or report.counts[Status.STAIRCASE]:
         return report
-    found = _Sums(problem, report.block).worst(report.faint)
+    found = _Sums(problem, report.block, report.kinks).worst(report.faint)
     if found and found.is_wrong and (witness := problem.find_witness()):
         precise = replace(problem, subject=witness._replace(eps=problem.eps))
-        if not ((theirs := _Sums(precise, report.block).worst(report.faint)) and theirs.is_wrong):
+        if not ((theirs := _Sums(precise, report.block, report.kinks).worst(report.faint)) and theirs.is_wrong):
             # The formula is right. Only single entries can tell this dtype's rounding from a fault in its own code.
             found, ruling = theirs, rule(problem, _against_witness(problem, report.block))
             if ruling.failure:
@@ -71,12 +71,13 @@ def _against_witness(problem: Problem, block: int) -> Evidence:
 class _Sums:
     problem: Problem
     block: int
+    kinks: Array | None  # as single entries showed them, which in half precision no short step does
     step: float | None = None
 
     def __post_init__(self) -> None:
         problem, self.where = self.problem, self.problem.blocks[self.block]
         self.rng: Random = problem.streams.named("sums")
-        self.steady = lines.steady(problem, self.block)
+        self.steady = lines.steady(problem, self.block) & (True if self.kinks is None else ~self.kinks)
         self.step = chords.best_step(problem, self.block, self._direction()) if self.steady.any() else None
 
     def worst(self, faint: Array | None) -> Pooled | None:
