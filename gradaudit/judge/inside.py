@@ -31,6 +31,7 @@ _CHANGED = 0.01  # of the looks, at most; not none, since a sum by atomics may c
 _ALWAYS_MOVED = 0.25  # of the outputs; the rest may be flat for their own reasons
 _NEARER, _SAME_WIDTH = 1 / 4, 1e-3  # at this share of an input, a float's stairs are as much narrower, and a grid's not
 _SHARES = (1, 0.91, 0.73, 0.57)  # of an input: a quantiser's levels are seldom all float32 numbers at so many points
+_FRACTIONS_BELOW = 64  # even bfloat16 has fractions below this
 _REACHES, _HALVINGS = 4.0 ** np.arange(-14, 2), 24  # of an input, to pass an edge; and to close in on it
 _HALF_EPS = (2.0**-7, 2.0**-10)
 _NAMES = dict(zip((*_HALF_EPS, FLOAT32_EPS), ("bfloat16", "float16", "float32"), strict=True))
@@ -68,8 +69,11 @@ def fixed_grid(problem: Problem, block: int) -> bool:
     vector = problem.dense_vector(block, problem.streams.named("fixed grid"))
     if problem.subject.product(problem.x, vector)[problem.part(block)].any():
         return False
-    # An output that is rounded has such stairs too, wherever the slope is constant.
     y = np.array([problem.oracle.function(problem.towards_zero(share, block)) for share in _SHARES])
+    moved = y[:, np.isfinite(y).all(0) & (y != y[0]).any(0)]
+    if (moved % 1 == 0).all() and ((moved != 0) & (abs(moved) < _FRACTIONS_BELOW)).any():
+        return True  # the outputs' own grid is that of whole numbers
+    # An output that is rounded has such stairs too, wherever the slope is constant.
     if np.array_equal(y, y.astype(np.float32), equal_nan=True):
         return False
     where = problem.blocks[block]

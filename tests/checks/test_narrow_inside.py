@@ -108,3 +108,16 @@ def test_a_cast_to_half_precision_is_told_from_a_quantiser_with_stairs_of_a_few_
             assert inside(lambda x, levels=levels: np.round(x * levels), seed) not in (2**-7, 2**-10)
         assert inside(lambda x: x.astype("float16").astype(float), seed) == 2**-10
         assert inside(lambda x: (x * 2**-13).astype("float16").astype(float), seed) == 2**-10  # many are subnormal
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_whole_numbers_are_a_grid_however_fine_their_stairs_are(dtype):
+    def quotient(x, y):
+        x.numpy()  # so it cannot be traced
+        return tf.math.floordiv(x, y)
+
+    x, y = 9 * normal(20, 1), np.array([2e-5, 1e-3, 0.3, 2.0])
+    for seed in range(3):
+        assert check(quotient, x, y, dtype=dtype, seed=seed).verdict != "fail"
+    lost = tapped(computing_in("float32", lambda x: 100 * x), times(0))
+    assert check(lost, np.array([0.25, 0.5, 3.0]), dtype=dtype).verdict == "fail"  # whose values are whole, here
