@@ -101,7 +101,7 @@ def test_every_jax_sampler_draws():
         op = catalogue.ops()[name]
         for number in range(4):
             case = Case(name, Source(name), "jax", op.dtypes[-1], number=number)
-            assert any(tensor.wrt for tensor in sampling.sample(op.sampler, case, {}).tensors), name
+            assert any(tensor.wrt for tensor in sampling.sample(op.sampler, case, {}).args.tensors), name
 
 
 @pytest.mark.slow
