@@ -41,7 +41,14 @@ def narrow_inside(oracle: Differences, where: slice = slice(None)) -> float | No
     """The eps of the narrower type that some inputs pass through on their way to most outputs, if there is one."""
     if oracle.is_narrow or not oracle.y.size:
         return None
-    sizes = oracle.magnitudes[where]
+    sizes, is_nonzero = oracle.magnitudes[where], oracle.x[where] != 0
+    # Floats are dense around zero, so an input there follows the finest step through any cast, and would hide it.
+    if is_nonzero.any() and not is_nonzero.all() and (eps := _seen_along(oracle, where, sizes * is_nonzero)):
+        return eps
+    return _seen_along(oracle, where, sizes)
+
+
+def _seen_along(oracle: Differences, where: slice, sizes: Array) -> float | None:
     wave = cache(lambda size: np.cos(np.arange(size, like=sizes) + 0.5))  # the pieces of a long input share it
     direction = Direction(where, piecewise(lambda piece: piece * wave(piece.size), sizes, dtype=sizes.dtype))
 

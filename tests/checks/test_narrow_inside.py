@@ -65,6 +65,16 @@ def test_sums_leave_known_kinks_in_place_and_still_show_a_fault_beside_them():
     assert "in sums" in check(tapped(kernel, times(1.03)), x, dtype="float32").reason
 
 
+@pytest.mark.parametrize("inside", ["float16", "bfloat16"])
+@pytest.mark.parametrize("x", [[0.0, 1.5, -0.7, 0.0, 0.6], [0.0, 0.0, 0.0, 0.8, -1.3]])
+@pytest.mark.parametrize("fn", [tf.sin, tf.tanh, lambda x: tf.concat([tf.nn.relu(x), tf.nn.relu(-x)], 0)])
+def test_inputs_at_zero_do_not_hide_a_cast(fn, x, inside):
+    kernel = computing_in(inside, fn)
+    sound, faulty = (check(each, np.array(x), dtype="float32") for each in (kernel, tapped(kernel, times(1.15))))
+    assert (sound.verdict, faulty.verdict) == ("pass", "fail")
+    assert f"{inside} inside" in sound.reason
+
+
 def test_a_zero_gradient_does_not_pass_where_the_true_one_is_too_small_to_see():
     kernel = tapped(computing_in("bfloat16", tf.nn.softmax), times(0))
     assert check(kernel, normal(30, 50), dtype="float32").verdict in ("fail", "inconclusive")
