@@ -39,6 +39,8 @@ def run(work: Callable[[], T]) -> T:
         with suppress(RuntimeError):  # the store has gone with the rank that held it
             store.compare_set(key, "", f"rank {dist.get_rank()} raised {describe(error)}")
             _leave(store, key)
+    # gloo's thread needs a turn to free our last collective's tensors. If Python is exiting by then, PyTorch aborts.
+    time.sleep(_POLL)
     return outcome.result()
 
 
