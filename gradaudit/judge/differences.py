@@ -186,8 +186,10 @@ class Differences:
             value[span], bar[span] = (ahead - behind) / (2 * step), abs(ahead + behind)
         straight = _BEND * step * largest(value)
         for span in spans(value):
-            rounding = self.eps / (2 * step) * (abs(self.y[span]) + abs(value[span]) * reach)
-            bar[span] = masked(bar[span] <= straight, rounding, np.inf)
+            size = abs(self.y[span])
+            rounding = self.eps / (2 * step) * (size + abs(value[span]) * reach)
+            # In a loss of many inputs the slopes cancel, and the curvatures add up.
+            bar[span] = masked(bar[span] <= straight + self.central_step**2 * size, rounding, np.inf)
         return Estimate(value, bar)
 
     def quick(self, direction: Direction, weights: Array | None = None) -> Estimate:

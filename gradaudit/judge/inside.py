@@ -11,13 +11,15 @@ import numpy as np
 
 from gradaudit.judge.differences import FLOAT32_EPS, Differences, Direction
 from gradaudit.judge.function import Function
-from gradaudit.judge.ladder import Array
-from gradaudit.judge.problem import Problem
+from gradaudit.judge.ladder import RATIO, Array
+from gradaudit.judge.problem import Problem, once
 from gradaudit.support.arrays import piecewise
 
 # Relative steps: one that float32 cannot see, one of a few of its ulps, and one that even a long sum shows.
 _FINE, _MIDDLE, _COARSE = 2.0**-32, 2.0**-20, 2.0**-8
 _BETWEEN = (2.0**-17, 2.0**-14, 2.0**-11, _COARSE)  # at one of which a long float32 sum first moves
+_TO_A_STAIR = 2.0 ** np.arange(-17, 0, 2)  # each is RATIO times the last, and so moves by at most that many ulps more
+_NEARLY_ALL = 0.9
 _FEW_ULPS = 64  # the height of that first stair
 _LINEAR = 0.02  # in float64, the rises at the fine and the middle step are in proportion to within this
 _FLOAT64_NOISE = 1e-9  # relative; far above what float64 leaves, and far below what float32 does
@@ -29,12 +31,21 @@ _WITHIN = ((-0.49, -0.01), (0.01, 0.49))
 _LOOKS, _MOST_PLACES = 256, 32  # at an output within one ulp, in all; and the points that they are spread over
 _CHANGED = 0.01  # of the looks, at most; not none, since a sum by atomics may change by itself
 _ALWAYS_MOVED = 0.25  # of the outputs; the rest may be flat for their own reasons
-_NEARER, _SAME_WIDTH = 1 / 4, 1e-3  # at this share of an input, a float's stairs are as much narrower, and a grid's not
-_SHARES = (1, 0.91, 0.73, 0.57)  # of an input: a quantiser's levels are seldom all float32 numbers at so many points
-_FRACTIONS_BELOW = 64  # even bfloat16 has fractions below this
-_REACHES, _HALVINGS = 4.0 ** np.arange(-14, 2), 24  # of an input, to pass an edge; and to close in on it
-_HALF_EPS = (2.0**-7, 2.0**-10)
-_NAMES = dict(zip((*_HALF_EPS, FLOAT32_EPS), ("bfloat16", "float16", "float32"), strict=True))
+HALF_TYPES = (2.0**-7, 2.0**-10)  # by their eps
+_NAMES = dict(zip((*HALF_TYPES, FLOAT32_EPS), ("bfloat16", "float16", "float32"), strict=True))
+
+
+class Narrower(Exception):
+    """The function was presumed to compute in its oracle's precision, and does not."""
+
+    def __init__(self, eps: float) -> None:
+        self.eps = eps
+
+
+@once
+def insist_on_wide(problem: Problem) -> None:
+    if eps := narrow_inside(problem.oracle):
+        raise Narrower(eps)
 
 
 def narrow_inside(oracle: Differences, where: slice = slice(None)) -> float | None:
@@ -61,32 +72,14 @@ def _seen_along(oracle: Differences, where: slice, sizes: Array) -> float | None
         noisy = piecewise(is_noisy, fine, middle)
         if fine.any() and not noisy.any():
             return None
-    if np.mean(middle == 0) >= 0.5 and (half := next((e for e in _HALF_EPS if _rounds_to(oracle, where, e)), None)):
-        return half
+    if np.mean(middle == 0) >= 0.5 and (eps := half_input(oracle, where) or _narrow_output(oracle, direction, sizes)):
+        return eps
     coarse = abs(oracle.rise(direction, _COARSE))
     moved = (coarse > _VISIBLE * oracle.size) & (abs(fine) < _JUMP_SHARE * coarse)
     noisy = (fine == 0) | (noisy & (_mismatch(fine, middle) > _FLOAT64_NOISE * coarse))
     if not moved.any() or np.mean(noisy[moved]) < 0.5:
         return None
     return FLOAT32_EPS if np.mean(middle[moved] != 0) >= 0.5 or _has_fine_stairs(oracle, direction) else None
-
-
-def fixed_grid(problem: Problem, block: int) -> bool:
-    """A fine quantiser passes for a cast, and may rightly give no gradient. Its stairs keep their width near zero."""
-    vector = problem.dense_vector(block, problem.streams.named("fixed grid"))
-    if problem.subject.product(problem.x, vector)[problem.part(block)].any():
-        return False
-    y = np.array([problem.oracle.function(problem.towards_zero(share, block)) for share in _SHARES])
-    moved = y[:, np.isfinite(y).all(0) & (y != y[0]).any(0)]
-    if (moved % 1 == 0).all() and ((moved != 0) & (abs(moved) < _FRACTIONS_BELOW)).any():
-        return True  # the outputs' own grid is that of whole numbers
-    # An output that is rounded has such stairs too, wherever the slope is constant.
-    if np.array_equal(y, y.astype(np.float32), equal_nan=True):
-        return False
-    where = problem.blocks[block]
-    index = where.start + int(np.nan_to_num(abs(problem.x[where]), posinf=0).argmax())
-    far, near = (_stair_width(problem.oracle, index, share * problem.x[index]) for share in (1, _NEARER))
-    return bool(abs(far - near) < _SAME_WIDTH * far)
 
 
 def restated(problem: Problem, eps: float) -> Problem:
@@ -106,30 +99,37 @@ def _mismatch(fine: Array, middle: Array) -> Array:
     return abs(middle - fine * (_MIDDLE / _FINE))
 
 
-def _stair_width(oracle: Differences, index: int, start: float) -> float:
-    """Between the next two jumps in one input. NaN if there are none within its own size."""
-    unit, edges = float(oracle.magnitudes[index]), [start]
-
-    def level(value: float) -> bytes:
-        point = oracle.x.copy()
-        point[index] = value
-        return oracle.function(point).tobytes()
-
-    for _ in range(2):
-        low, flat = edges[-1], level(edges[-1])
-        if (high := next((low + unit * s for s in _REACHES if level(low + unit * s) != flat), None)) is None:
-            return np.nan
-        for _ in range(_HALVINGS):
-            middle = (low + high) / 2
-            low, high = (middle, high) if level(middle) == flat else (low, middle)
-        edges.append(high)
-    return edges[2] - edges[1]
-
-
 def _has_fine_stairs(oracle: Differences, direction: Direction) -> bool:
     """A long float32 sum is as slow to move as a quantiser, but when it does, it moves by a few ulps."""
     rises = (abs(oracle.rise(direction, step)) for step in _BETWEEN)
     return any(((rise > 0) & (rise <= _FEW_ULPS * FLOAT32_EPS * oracle.size)).any() for rise in rises)
+
+
+def _narrow_output(oracle: Differences, direction: Direction, sizes: Array) -> float | None:
+    """The eps of a type that holds every output, if each first moves by a few of its ulps, however long that takes."""
+    kinds, is_whole = [eps for eps in _NAMES if holds(eps, oracle.y)], True
+    first = np.full(oracle.y.size, np.inf, like=oracle.y)
+    # A wave cancels in a sum, and equal steps do in a softmax.
+    for way in (direction, Direction(direction.where, sizes)):
+        for y in oracle.along(way, _TO_A_STAIR):
+            if not (kinds := [eps for eps in kinds if holds(eps, y)]):
+                return None
+            rise, is_whole = abs(y - oracle.y), is_whole and not (y % 1 > 0).any()
+            first = np.fmin(first, np.where(rise > 0, rise, np.inf))
+    if is_whole or not (moved := np.isfinite(first)).any():
+        return None
+    shares = first[moved] / abs(oracle.y[moved])
+    return next((eps for eps in kinds if np.mean(shares <= RATIO * eps) >= _NEARLY_ALL), None)
+
+
+def holds(eps: float, values: Array) -> bool:
+    """Whether a float with that eps has the digits for them."""
+    return not (np.frexp(values)[0] * (2 / eps) % 1 > 0).any()
+
+
+def half_input(oracle: Differences, where: slice) -> float | None:
+    """The eps of the half-precision type that these inputs are cast to."""
+    return next((eps for eps in HALF_TYPES if _rounds_to(oracle, where, eps)), None)
 
 
 def _rounds_to(oracle: Differences, where: slice, eps: float) -> bool:

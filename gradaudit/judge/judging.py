@@ -7,6 +7,7 @@ from gradaudit.judge import inside
 from gradaudit.judge.decide import Doubt, Outcome, decide
 from gradaudit.judge.evidence import InputReport
 from gradaudit.judge.function import Product
+from gradaudit.judge.grid import fixed_grid
 from gradaudit.judge.methods import declared, forward_probe, jacobian, reverse_probe
 from gradaudit.judge.pooled.bias import with_bias
 from gradaudit.judge.pooled.choices import with_kinks
@@ -18,15 +19,19 @@ from gradaudit.model.causes import Cause
 
 def by_differences(problem: Problem) -> tuple[Problem, Outcome]:
     """The outcome, and the problem as it was judged: in the precision that the function really has."""
-    if not (eps := inside.narrow_inside(problem.oracle)):
-        outcome = _by_size(problem)
+    try:
+        if not (can_wait := reverse_probe.starts_with_sums(problem) and problem.has_spare_digits):
+            inside.insist_on_wide(problem)
+        outcome = _by_size(replace(problem, presumes_wide=can_wait))
         # One input alone may be narrowed.
         eps = inside.narrow_inside(problem.oracle, problem.blocks[outcome.failed.block]) if outcome.failed else None
-        if not eps:
-            return problem, outcome
+    except inside.Narrower as found:
+        eps = found.eps
+    if not eps:
+        return problem, outcome
     narrowed = inside.restated(problem, eps)
     outcome = _by_size(narrowed)
-    if outcome.failed and inside.fixed_grid(problem, outcome.failed.block):
+    if outcome.failed and fixed_grid(problem, outcome.failed.block, eps):
         plain = _by_size(problem)
         return problem, replace(plain, doubts=(Doubt(Cause.STAIRCASE, outcome.failed.block), *plain.doubts))
     return narrowed, outcome

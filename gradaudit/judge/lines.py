@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gradaudit.judge import tolerance
+from gradaudit.judge import inside, tolerance
 from gradaudit.judge.awkward import awkward
 from gradaudit.judge.differences import Direction
 from gradaudit.judge.evidence import Ruling
@@ -19,6 +19,8 @@ _ALL_OR_NONE = 0.01  # of a gap, within which one half is taken to hold all of i
 
 def slopes(problem: Problem, direction: Direction, hint: Array | None = None, enough: float = 0) -> Estimate:
     """Every output's derivative along a direction, with the whole ladder only where the bar is not tight `enough`."""
+    if problem.presumes_wide:
+        inside.insist_on_wide(problem)
     found = problem.oracle.quick(direction)
     scale = tolerance.scale_of(problem, found)
     good = found.bar <= np.fmax(problem.oracle.accuracy * scale / MARGIN, enough)
@@ -31,7 +33,11 @@ def slopes(problem: Problem, direction: Direction, hint: Array | None = None, en
 def central_slopes(problem: Problem, direction: Direction) -> Estimate:
     """The same from two calls, with the ladder only where an output bends. They can confirm a claim, and no more."""
     found = problem.oracle.central(direction)
-    return _with_ladders(problem, direction, found, np.isfinite(found.bar), None)
+    is_straight = np.isfinite(found.bar)
+    # A narrower type inside leaves outputs flat at such a step, or bent.
+    if problem.presumes_wide and not (is_straight.all() and found.value.any()):
+        inside.insist_on_wide(problem)
+    return _with_ladders(problem, direction, found, is_straight, None)
 
 
 def _with_ladders(problem: Problem, direction: Direction, found: Estimate, good: Array, hint: Array | None) -> Estimate:

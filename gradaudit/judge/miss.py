@@ -44,6 +44,7 @@ class Miss:
     bar: Array
     is_alone: bool = False  # one entry, which has had a ladder of its own
     by_differences: bool = False  # and its true value is theirs
+    stays: bool = False  # it is measured at the case's own point only, which needs no call of the oracle
     is_open: Array = field(init=False)  # those that nothing has explained yet
 
     def __post_init__(self) -> None:

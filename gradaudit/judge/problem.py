@@ -55,6 +55,7 @@ class Problem:
     method: str | None = None  # the user's own choice
     thorough: bool = True  # go on to the other inputs after a failure
     inside: str | None = None  # the narrower type that the oracle turned out to compute in
+    presumes_wide: bool = False  # that was not looked for yet, since a smooth first sum would rule it out
     shapes: tuple[tuple[int, ...], ...] = ()  # each input's, with a last axis for the parts of a complex number
     allowed: tuple[str, ...] = ()  # the findings that the user accepts, by name
     known: dict[object, Any] = field(default_factory=dict)  # what `once` has measured

@@ -32,6 +32,7 @@ from gradaudit.support.arrays import stacked
 
 _BUDGET, _EXAMINATION = 96, 4  # for one piece of evidence, in second looks; and what the principles cost beside one
 _SHARED = 1 / 4  # of an error: a witness that is this far from the differences has it too
+_FEW = 64  # misses; among more, some owe their error to the forward pass, and only other points show that
 _MEASURED = ("differences", "witness")  # sources that have no say on whether a NaN is right
 
 
@@ -120,13 +121,16 @@ def _of_rows(problem: Problem, draft: Draft, group: Array) -> Iterator[Miss]:
         return Miss(problem, evidence, vector, *at, got, want, bar)
 
     whole = chosen(problem, slice(None))
-    is_finite = np.isfinite(whole.theoretical)
-    if not is_finite.all():
-        yield chosen(problem, ~is_finite)
-    if is_finite.any():
+    is_left = np.isfinite(whole.theoretical)
+    if not is_left.all():
+        yield chosen(problem, ~is_left)
+    if problem.is_large and evidence.source == "witness" and 0 < is_left.sum() <= _FEW:
+        yield replace(chosen(problem, is_left), stays=True)
+        is_left &= np.asarray(draft.misses((rows, columns)))
+    if is_left.any():
         is_shared, is_awkward = _is_shared(whole), whole.is_awkward
-        for kind in np.unique((2 * is_shared + is_awkward)[is_finite]):
-            kept = is_finite & (2 * is_shared + is_awkward == kind)
+        for kind in np.unique((2 * is_shared + is_awkward)[is_left]):
+            kept = is_left & (2 * is_shared + is_awkward == kind)
             yield chosen(_wider(problem) if is_shared[kept][0] else problem, kept)
 
 

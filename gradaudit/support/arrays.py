@@ -15,7 +15,7 @@ import numpy as np
 from gradaudit.support.device.array import DeviceArray
 
 LONG = 2**16  # numbers; below this, memory does not matter and numpy's cost for each call does
-_PIECE = 2**14  # which stays in the cache
+_PIECE = 2**16  # which stays in the cache
 _PIECE_ON_DEVICE = 2**24  # which is worth a call there
 _NARROW = np.dtype(np.float32)
 

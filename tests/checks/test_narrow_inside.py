@@ -9,7 +9,10 @@ import tensorflow as tf
 from gradaudit import check
 from gradaudit.judge.differences import Differences, magnitudes
 from gradaudit.judge.inside import narrow_inside
+from gradaudit.model.dtypes import numpy_dtype
+from gradaudit.support.arrays import LONG
 from tests.helpers import computing_in, layer_norm, normal, tapped, times, without_entry
+from tests.judge.by_hand import Kernel, judge
 
 
 @pytest.mark.slow
@@ -131,3 +134,41 @@ def test_whole_numbers_are_a_grid_however_fine_their_stairs_are(dtype):
         assert check(quotient, x, y, dtype=dtype, seed=seed).verdict != "fail"
     lost = tapped(computing_in("float32", lambda x: 100 * x), times(0))
     assert check(lost, np.array([0.25, 0.5, 3.0]), dtype=dtype).verdict == "fail"  # whose values are whole, here
+
+
+def rounded_loss(kind, offset=0):
+    def loss(x):
+        return (offset + np.sin(x).mean(keepdims=True)).astype(numpy_dtype(kind)).astype(x.dtype)
+
+    return Kernel(loss, lambda dy, x: dy * np.cos(x) / x.size)
+
+
+@pytest.mark.parametrize(
+    ("kind", "offset", "size"),
+    [("float16", 0, 5), ("float16", 0, 1000), ("bfloat16", 1, 5), ("float32", 1e4, 5), ("float32", 30, LONG)],
+)
+def test_a_loss_that_is_rounded_at_its_end_bears_out_no_zero_gradient(kind, offset, size):
+    kernel, x = rounded_loss(kind, offset), np.random.default_rng(0).uniform(-1, 1, size)
+    sound, lost, doubled = (judge(kernel.scaled(factor), x, "float32").result for factor in (1, 0, 2))
+    assert sound.verdict == "pass" and f"{kind} inside" in sound.reason
+    assert (lost.verdict, doubled.verdict) == ("fail" if kind == "float32" else "inconclusive", "fail")
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        np.sign,
+        lambda x: np.floor(8 * x) / 8,
+        lambda x: np.floor(128 * x) / 128,
+        lambda x: np.round(1024 * x) / 1024,
+        lambda x: np.ceil(2**16 * x) / 2**16,
+        lambda x: np.float32(0.07) * np.round(x * 14).astype("float32"),
+        lambda x: (x > 0).sum(keepdims=True),
+        lambda x: (x > 0).mean(keepdims=True),
+    ],
+)
+@pytest.mark.parametrize("size", [3, 256])
+def test_steps_whose_levels_a_narrow_type_holds_may_have_a_zero_gradient(steps, size):
+    kernel = Kernel(steps, lambda dy, x: 0 * x)
+    verdicts = {judge(kernel, normal(size, seed=seed), "float32").result.verdict for seed in range(4)}
+    assert "fail" not in verdicts

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+from gradaudit.judge import rule
 from gradaudit.judge.differences import Differences, magnitudes
 from gradaudit.judge.sparse import central_columns
 from gradaudit.model.options import Options
@@ -45,6 +46,16 @@ def counted(kernel, x, dtype):
     calls = []
     result = judge(kernel._replace(forward=lambda x: calls.append(1) or kernel.forward(x)), x, dtype).result
     return result, len(calls)
+
+
+def counted_by_dtype(kernel, x, dtype):
+    """The result, and how many calls of each pass it took in each dtype."""
+    calls = Counter()
+
+    def counting(part):
+        return lambda *arrays: calls.update([(part, arrays[-1].dtype.name)]) or getattr(kernel, part)(*arrays)
+
+    return judge(Kernel(counting("forward"), counting("backward")), x, dtype).result, calls
 
 
 def mixed(matrix, claimed=None):
@@ -94,16 +105,70 @@ def test_two_calls_confirm_an_entry_only_where_it_is_right_and_has_no_kink():
 @pytest.mark.parametrize("size", [1000, LARGE])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
 def test_a_smooth_probe_of_a_narrow_dtype_takes_two_calls_and_two_passes_of_its_witness(dtype, size):
-    kernel, calls = rounded_once(SINE), Counter()
-
-    def counting(part):
-        return lambda *arrays: calls.update([(part, arrays[-1].dtype.name)]) or getattr(kernel, part)(*arrays)
-
-    result = judge(Kernel(counting("forward"), counting("backward")), point(size), dtype).result
+    result, calls = counted_by_dtype(rounded_once(SINE), point(size), dtype)
     assert (result.verdict, result.judged) == ("pass", size)
-    # Beside the two, one call gives the value, and two look for a narrower type inside.
-    assert calls["forward", "float64"] == 5
+    # Beside the two, one call gives the value, and in a small case two look for a narrower type inside.
+    assert calls["forward", "float64"] == (3 if size == LARGE else 5)
     assert calls["backward", "float64"] == 2 + (dtype == "float16")  # where `upstream-scale` needs one
+
+
+NARROWED = {
+    "input to float32": lambda x: np.sin(x.astype("float32")).astype(x.dtype),
+    "input to float16": lambda x: np.sin(x.astype("float16").astype(x.dtype)),
+    "output to float32": lambda x: np.sin(x).astype("float32").astype(x.dtype),
+}
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("name", NARROWED)
+def test_a_large_case_still_finds_a_narrower_type_inside(name, dtype):
+    kernel = rounded_once(SINE._replace(forward=NARROWED[name]))
+    sound = judge(kernel, point(LARGE), dtype).result
+    assert sound.verdict == "pass" and f"computes in {name.split()[-1]} inside" in sound.reason
+    assert judge(kernel.scaled(0), point(LARGE), dtype).result.verdict == "fail"
+
+
+def test_a_loss_whose_curvatures_add_up_takes_two_calls_and_shows_its_kink_and_its_fault():
+    def loss(slope):
+        def forward(x):
+            return np.square(x).mean(keepdims=True) + slope * abs(x[:1]) / x.size
+
+        return Kernel(forward, lambda dy, x: dy * (2 * x + slope * np.sign(x) * (np.arange(x.size) == 0)) / x.size)
+
+    x = np.append(0, 0.5 + abs(point(16 * LARGE)) / 2)
+    result, calls = counted_by_dtype(rounded_once(loss(0)), x, "bfloat16")
+    assert (result.verdict, calls["forward", "float64"]) == ("pass", 3)
+    assert judge(rounded_once(off_at(loss(0), [7], 1.3)), x, "bfloat16").result.worst.index == [7]
+    assert judge(rounded_once(loss(1000)), x, "bfloat16").result.gradients["x"].counts["kink"] == 1
+
+
+def with_terms_that_cancel(error=0.0):
+    """The slope of entry 7 is 2**-9, as the difference of two terms that the backward pass rounds."""
+    first, second = np.ones(LARGE), np.zeros(LARGE)
+    first[7], second[7] = 0.4140625, 0.412109375
+
+    def backward(dy, x):
+        dx = dy * first.astype(x.dtype) - dy * second.astype(x.dtype)
+        dx[7] += error * dy[7] * (x.dtype != float)
+        return dx
+
+    return Kernel(lambda x: x * (first - second).astype(x.dtype), backward)
+
+
+def test_the_noise_in_a_few_entries_of_a_large_case_is_measured_without_the_witness(monkeypatch):
+    def witness_passes():
+        result, calls = counted_by_dtype(with_terms_that_cancel(), point(LARGE), "bfloat16")
+        assert result.verdict == "pass"
+        return calls["backward", "float64"]
+
+    assert witness_passes() == 2
+    monkeypatch.setattr(rule, "_FEW", 0)
+    assert witness_passes() > 2
+
+
+def test_that_noise_hides_no_steady_error_in_the_same_entry():
+    result = judge(with_terms_that_cancel(error=0.04), point(LARGE), "bfloat16").result
+    assert (result.verdict, result.worst.index) == ("fail", [7])
 
 
 @pytest.mark.parametrize("size", [1000, LARGE])

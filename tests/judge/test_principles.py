@@ -34,7 +34,7 @@ from tests.judge.kernels import (
 # The doubts about an oracle, and how each is switched off.
 DOUBTS = {
     "narrow-inside": (inside, "narrow_inside", lambda *_: None),
-    "fixed-grid": (inside, "fixed_grid", lambda *_: False),
+    "fixed-grid": (judging, "fixed_grid", lambda *_: False),
     "other-function": (oracles.Oracles, "other_function", lambda *_: 0),
     "chance-distance": (oracles.Oracles, "_chance_distance", lambda *_: 0),
     "wrong-witness": (rule, "is_wrong_witness", lambda *_: False),

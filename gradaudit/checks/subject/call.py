@@ -159,6 +159,11 @@ class Call:
         kept = next((array.library for array in arrays if isinstance(array, DeviceArray)), None)
         return kept or self.backend.library_for(sum(array.size for array in arrays))
 
+    @cached_property
+    def recorded(self) -> dict[object, Pull]:
+        """The forward passes at the call's own point that its programs have kept."""
+        return {}
+
     def numbers(self, tensor: Any) -> np.ndarray:
         """Those of a result."""
         return self.backend.numbers(tensor, self.library) if self.library else self.backend.array(tensor)

@@ -89,7 +89,12 @@ class Layout:
     def unpack(self, vector: np.ndarray, copy: bool = True) -> list[np.ndarray]:
         if only := self._only:
             return [dtypes.cast(vector.reshape(only.shape), only.kind, copy)]
-        return [slot.array(vector[block], copy) for slot, block in self._parts]
+        # Only the first starts where its memory does, as vectorised kernels expect.
+        return [slot.array(vector[block], copy or block.start > 0) for slot, block in self._parts]
+
+    def views(self, vector: np.ndarray) -> list[np.ndarray]:
+        """For arrays that are copied before a kernel sees them."""
+        return [slot.array(vector[block], copy=False) for slot, block in self._parts]
 
     def round(self, vector: np.ndarray, compact: bool = False) -> np.ndarray:
         """The nearest vector that the slots' dtypes hold exactly."""

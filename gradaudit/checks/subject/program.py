@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
 
@@ -179,8 +179,7 @@ class Program:
 
     def value(self, x: np.ndarray, keep: bool = True, compact: bool = False) -> np.ndarray:
         """Without `keep`, the function may write into `x`, and later into the result."""
-        # A second input would start in the middle of `x`, and vectorised kernels crash on that.
-        arrays = self._run("forward", self._value, self._primals(x, keep or len(self.inputs.slots) > 1))
+        arrays = self._run("forward", self._value, self._primals(x, keep))
         if [array.shape for array in arrays] != self.outputs.shapes:
             raise ValueError("the output's shape changed between calls")
         return self.outputs.pack(arrays, compact, keep)
@@ -191,7 +190,7 @@ class Program:
         given = self.tensors(source, vector)
         is_fresh = self.call.stepwise or self.call.state.is_reread or self.removal
         if reverse and x is self.x and self.execution == "eager" and not is_fresh:
-            arrays = self._run("backward", lambda *cotangents: self._recorded(cotangents), given)
+            arrays = self._run("backward", self._pull, given)
         else:
             primals = self._primals(x, not self._copies_inputs)
             arrays = self._run("backward", self._vjp if reverse else self._jvp, primals + given)
@@ -212,12 +211,12 @@ class Program:
     def packed(self, gradients: list[Any]) -> np.ndarray:
         return _packed(self.inputs, gradients, "gradient")
 
-    @cached_property
-    def _recorded(self) -> Callable[[Sequence[Any]], list[Any]]:
+    def _pull(self, *cotangents: Any) -> list[Any]:
         """One recorded forward pass serves every cotangent at the case's own point."""
-        primals = self._primals(self.x, not self._copies_inputs)
-        kept = self.call.kept_vjp(self.native, primals) if self.x.size < LONG else None  # which holds memory
-        return kept or self.backend.vjp(self.native, primals)
+        if self not in (recorded := self.call.recorded):
+            primals = self._primals(self.x, not self._copies_inputs)
+            recorded[self] = self.call.kept_vjp(self.native, primals) or self.backend.vjp(self.native, primals)
+        return recorded[self](cotangents)
 
     @cached_property
     def _value(self) -> Native:
@@ -245,7 +244,7 @@ class Program:
     @cached_property
     def arrays(self) -> list[np.ndarray]:
         """The case's own inputs, which nothing may write into."""
-        return self.inputs.unpack(self.x, copy=False)
+        return self.inputs.views(self.x)
 
     def _primals(self, x: np.ndarray, copy: bool) -> list[Any]:
         if x is self.x:
@@ -255,6 +254,8 @@ class Program:
     def _run(self, kind: str, function: Native, tensors: list[Any]) -> list[Any]:
         progress.count_call()
         self.call.prepare()
+        if self.x.size >= LONG and not (function == self._pull and self in self.call.recorded):
+            self.call.recorded.clear()  # a graph holds memory
         if not self.under_test and self.execution == "eager" and (same_draws := self.call.watched.same_draws):
             function = same_draws(function)
         start = time.perf_counter()

@@ -87,16 +87,16 @@ class Projection:
         if oracle.is_narrow:  # the ladder finds the long steps that lose the fewest of its few digits
             return by(lambda: oracle.careful(direction))
         rounding, needed = _SIGMAS * oracle.eps * oracle.size / oracle.central_step, LITTLE * claim.allowed
-        if not finest and problem.has_spare_digits and rounding < claim.allowed.min():
-            found = by(lambda: lines.central_slopes(problem, direction))
-            if not found.missed.any() and (found.scatter <= found.claim.allowed).all():
-                return found
-            del found
         if not finest:
             # Where small entries have a sum of their own, it need be no finer than their own tolerance.
             by_largest = share(problem, largest(products.witness, 1)[:, 0], claim.typical)
             by_own_size = LITTLE * tolerance.own_share(problem) * claim.mean * claim.typical
             needed = np.maximum(needed, np.minimum(by_largest, by_own_size))
+            if problem.has_spare_digits and (rounding < np.maximum(claim.allowed, needed)).all():
+                found = by(lambda: lines.central_slopes(problem, direction))
+                if not found.missed.any() and (found.scatter <= np.maximum(found.claim.allowed, needed)).all():
+                    return found
+                del found
         enough = min(needed / [norm(row) for row in products.cotangents]) / _SIGMAS
         return by(lambda: lines.slopes(problem, direction, enough=enough))
 

@@ -30,6 +30,11 @@ _CLEARLY = 16  # times a sum's resolution: a smaller entry is better off in a su
 _AS_ZERO = 2**-8  # of the gradient's absolute sum: zeros that could not hide more than this are right
 
 
+def starts_with_sums(problem: Problem) -> bool:
+    """Whether each input's first measurement is its own projection, while no ruling takes up memory."""
+    return problem.reverse and problem.is_large and not (problem.uses_jacobians or together.pays(problem))
+
+
 def gather(problem: Problem) -> Iterator[InputReport]:
     cotangents = problem.tested_vectors(0)
     kind = problem.rough if problem.is_half and not together.pays(problem) else float
@@ -85,9 +90,7 @@ class _Probe:
 
     def report(self, vouched: together.Vouched | None) -> InputReport:
         problem = self.problem
-        # While no ruling takes up memory.
-        is_early = problem.is_large and not vouched and self.finite.any()
-        early = self._projection(self.finite) if is_early else None
+        early = self._projection(self.finite) if starts_with_sums(problem) and self.finite.any() else None
         if chained := problem.find_witness() is not None:
             self._rule(self._against_witness())
             if self.has_failed:

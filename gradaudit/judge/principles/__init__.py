@@ -33,6 +33,8 @@ def principles_for(miss: Miss, is_repeat: bool) -> list[Principle]:
     def applies(name: str) -> bool:
         if not miss.is_finite:
             return name == "not-finite" and miss.evidence.source != "values"
+        if miss.stays:
+            return name == "kernel-noise"
         if name in _BY_SAMPLING:
             return not is_repeat
         return name != "not-finite" and miss.evidence.source != "values"

@@ -1,6 +1,7 @@
 """The kernel's own noise. Rounding errors change from point to point, and a fault stays."""
 
 from collections.abc import Iterator
+from itertools import count
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from gradaudit.judge.tolerance import PAIRS, ROUNDINGS, SHAKE
 from gradaudit.support.arrays import moved, piecewise
 
 _LOOSE_PAIRS = 16  # noise stays within half of its size at one pair in four, at most
+_PAIRS_IN_PLACE = 6  # which together cost about as much as one elsewhere
 _BEHIND = 0.618  # of the distance ahead: at equal distances, the rounding errors of a linear term drop out too
 _FREQUENCIES, _PHASES = (1e3, 1e4), (0, 7)  # of a cosine that scatters nearby inputs and keeps equal ones equal
 # An error may be this many times the range of those around it. A few dozen seldom include the worst, which a sweep of
@@ -28,19 +30,15 @@ def kernel_noise(miss: Miss, rng: Random) -> Offers:
         return
     here, is_small = miss.theoretical - miss.numerical, miss.error <= miss.ceiling
     cap = _cap(miss)
-    if (miss.error > np.maximum(cap, miss.ceiling)).any():
+    if not miss.stays and (miss.error > np.maximum(cap, miss.ceiling)).any():
         cap = np.maximum(cap, _amplified_cap(miss, rng))
     errors, shares = Range(), Range()
-    for pair, shift in enumerate(_shifts(miss, rng)):
+    means = (_in_place if miss.stays else _elsewhere)(miss, rng)
+    for pair in count():
         may_be_noise = (miss.error <= cap) & ~is_small if pair >= _LOOSE_PAIRS else is_small | (miss.error <= cap)
-        if not (miss.is_open & may_be_noise).any():
+        if not ((miss.is_open & may_be_noise).any() and (mean := next(means, None))):
             return
-        wobble = miss.problem.wobble(miss.vector, FAR, rng)
-        ahead, behind = (
-            miss.measured(miss.point(shift, side), moved(miss.vector, wobble, side)) for side in (1, -_BEHIND)
-        )
-        # A fault's steady change drops out of this mean.
-        truth, error = ((_BEHIND * a + b) / (1 + _BEHIND) for a, b in zip(ahead, behind, strict=True))
+        truth, error = mean
         errors.add(error)
         shares.add(error / truth)
         # An entry that is exponential in its inputs changes much, and a fault keeps its share of it.
@@ -49,6 +47,28 @@ def kernel_noise(miss: Miss, rng: Random) -> Offers:
         varies = 2 * np.minimum(errors.width_with(here), by_share)
         small = np.minimum(_WIDTHS_IF_SMALL * np.fmax(errors.width, abs(error)), miss.ceiling)
         yield np.minimum(varies, np.fmax(small, np.minimum(_WIDTHS * errors.width, cap)))
+
+
+def _elsewhere(miss: Miss, rng: Random) -> Iterator[tuple[Array, ...]]:
+    """The true entries and the kernel's errors, as means over a pair. A fault's steady change drops out of those."""
+    for shift in _shifts(miss, rng):
+        wobble = miss.problem.wobble(miss.vector, FAR, rng)
+        ahead, behind = (
+            miss.measured(miss.point(shift, side), moved(miss.vector, wobble, side)) for side in (1, -_BEHIND)
+        )
+        yield tuple((_BEHIND * a + b) / (1 + _BEHIND) for a, b in zip(ahead, behind, strict=True))
+
+
+def _in_place(miss: Miss, rng: Random) -> Iterator[tuple[Array, ...]]:
+    """The same over pairs of vectors alone. A product is linear in its vector, so their true mean is known."""
+    problem, vector = miss.problem, miss.vector
+    for _ in range(_PAIRS_IN_PLACE):
+        # The dtype's numbers are no further apart towards zero, so it holds the opposite of a longer vector exactly.
+        longer = problem.round_vector(
+            piecewise(lambda piece: piece * (1 + FAR * rng.random(piece.size, piece.dtype)), vector, widen=False)
+        )
+        mean = (miss.computed(problem.x, longer) + miss.computed(problem.x, 2 * vector - longer)) / 2
+        yield miss.numerical, mean - miss.numerical
 
 
 def _shifts(miss: Miss, rng: Random) -> Iterator[Array]:
