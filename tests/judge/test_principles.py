@@ -67,6 +67,15 @@ def noisy_sine(offset):
     return elementwise(np.sin, lambda x: np.cos(x) + like(x, offset(x)) - like(x, offset(x)))
 
 
+def fast_wave(rate):
+    """With no wider version, so that its own differences span much of a period."""
+
+    def wide(function):
+        return lambda x: function(rate * x.astype(float))
+
+    return elementwise(wide(np.sin), wide(lambda phase: rate * np.cos(phase))).only_in("float16")
+
+
 SLOPES = normal(4096)
 
 
@@ -187,6 +196,7 @@ NEEDED = {
     },
     "blind-oracle": {
         "a flat one": verdicts("inconclusive", "fail", versine.only_in("bfloat16"), [0.0, 0.031], "bfloat16"),
+        "a fast wave": verdicts("pass", "fail", fast_wave(24), normal(12), "float16"),
         "a frozen sum": verdicts("inconclusive", "fail", coarse_centre.only_in("float32"), normal(300), "float32"),
     },
     "narrow-inside": {"float32": verdicts("fail", "pass", computing_in("float32", softmax).scaled(0), normal(4))},
@@ -231,6 +241,13 @@ def test_its_example_flips_without_it(name, case, monkeypatch):
 def test_an_awkward_kernel_gets_its_verdict(name):
     verdict, *case = OTHERS[name]
     assert judge(*case).result.verdict == verdict
+
+
+@pytest.mark.parametrize(("rate", "seed", "size"), [(100, 3, 6), (100, 6, 40), (200, 3, 6), (200, 5, 40)])
+def test_a_sum_over_whole_periods_raises_no_alarm_and_passes_no_fault(rate, seed, size):
+    x = np.random.default_rng(seed).uniform(-1.4, 1.4, size)
+    assert judge(fast_wave(rate), x, "float16").result.verdict != "fail"
+    assert judge(fast_wave(rate).scaled(2), x, "float16").result.verdict != "pass"
 
 
 def test_a_small_value_may_keep_the_error_of_a_term_near_1():
@@ -313,6 +330,9 @@ def test_each_rule_has_an_example_and_the_manual_lists_it():
         (linear(lambda x: 1 - like(x, 0.99)).scaled(1.5), [5.78, 0.55], "bfloat16"),
         (tanh.scaled(1.2).only_in("bfloat16"), 2 * normal(3000), "bfloat16"),
         (coarse_centre.scaled(2).only_in("float32"), normal(300), "float32"),
+        (fast_wave(24).scaled(2), normal(12), "float16"),
+        (fast_wave(24).scaled(0), normal(12), "float16"),
+        (elementwise(lambda x: np.maximum(x, 0), np.ones_like).only_in("float16"), [-0.5, 1.5], "float16"),
         (triangle_sum.scaled(2), [[2, 0.6], [0.6, 1]], "float64"),
         (wrong_in_float64.scaled(1.1), normal(300), "float32"),
         (other_in_float64.scaled(2), normal(3), "float32"),

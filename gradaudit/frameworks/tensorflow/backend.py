@@ -89,7 +89,8 @@ def _each_unit(body: Native, shape: tuple[int, ...], dtype: str) -> list[np.ndar
     traced = tf.function(row, autograph=False).get_concrete_function(tf.TensorSpec([], tf.int32))
     kinds = [result.dtype for result in traced.structured_outputs]
     loop = tf.function(lambda: tf.map_fn(traced, tf.range(size), fn_output_signature=kinds), autograph=False)
-    return [BACKEND.array(matrix) for matrix in loop()]
+    # Called as it is, it would make TensorFlow warn of retracing after a few Jacobians.
+    return [BACKEND.array(matrix) for matrix in loop.get_concrete_function()()]
 
 
 class TensorFlow(Backend):

@@ -60,6 +60,7 @@ class _Probe:
         self.problem, self.block, self.where, self.products = problem, block, problem.blocks[block], products
         self.cotangents, self.subject, self.witness = products
         self.size = self.subject.shape[1]
+        self.chained = problem.find_witness() is not None  # else the subject is its own witness
         self.rulings: list[Ruling] = []
         self.resolution = np.inf  # of the latest one: the error in one entry that would have made it miss
         self.missed = self.far_off = False  # a projection did, and the entry that looked worst was not to blame
@@ -91,7 +92,7 @@ class _Probe:
     def report(self, vouched: together.Vouched | None) -> InputReport:
         problem = self.problem
         early = self._projection(self.finite) if starts_with_sums(problem) and self.finite.any() else None
-        if chained := problem.find_witness() is not None:
+        if self.chained:
             self._rule(self._against_witness())
             if self.has_failed:
                 return InputReport(self.block, tuple(self.rulings), tally(self.rulings[0].status.max(0)))
@@ -99,12 +100,12 @@ class _Probe:
             self._look_at_non_finite()
         if vouched:
             self._vouch(self.waiting, MARGIN * float(vouched.truth.bar[0]))
-            if not chained:
+            if not self.chained:
                 self.rulings.append(rule.glance(problem, self._sample(np.array([vouched.entry]), vouched.truth, 0)))
         elif not self.has_failed:
             self._verify_witness(early)
         covered = self.covered
-        if chained:
+        if self.chained:
             own = self.rulings[0].status.min(0)
             self.rulings[0] = self.rulings[0].leaving_out(covered)
             covered = np.where(is_compared(own) & ~is_compared(covered), covered, own)
@@ -133,11 +134,11 @@ class _Probe:
 
     def _verify_witness(self, found: Projection | None) -> None:
         """By sums, of which the first may be `found` already. They may hide the last entry, which goes wrong most."""
-        last, chained = self.size - 1, self.problem.find_witness() is not None
+        last = self.size - 1
         found = found or (self._projection(self.waiting) if self.waiting.any() else None)
-        if is_seen := not (found and (found.is_clean if chained else found.speaks_for(last))):
+        if is_seen := not (found and (found.is_clean if self.chained else found.speaks_for(last))):
             self._look_at([last])
-        elif not chained:
+        elif not self.chained:
             self._look_at([])  # so that the result has an entry to show
         for _ in range(_ROUNDS):
             if self.has_failed or not self.waiting.any():

@@ -14,7 +14,7 @@ from gradaudit.judge.streams import Random
 from gradaudit.support.arrays import norm, piecewise, total
 
 LONGEST = 1 / 4  # of each input
-_ROOTS, _CUBE_ROOT, _SHORTEST_ULPS = 64, 1 / 3, 2  # steps run from this many times the root of eps to a few ulps
+_ROOTS, _CUBE_ROOT, SHORTEST_ULPS = 64, 1 / 3, 2  # steps run from this many times the root of eps to a few ulps
 _PATIENCE = 2  # halvings that bring no gain
 _CURVATURE = 4  # the gap between the two sides shrinks this much with half the step, unless there is a kink
 
@@ -47,7 +47,7 @@ def best_step(problem: Problem, block: int, along: Array) -> float | None:
     """Between rounding, which a long step outruns, and curvature and kinks. None if each shows nothing but noise."""
     eps, blurs = problem.oracle.eps, dict[float, float]()
     step = min(LONGEST, 2.0 ** round(np.log2(_ROOTS * eps**_CUBE_ROOT)))
-    while step >= _SHORTEST_ULPS * eps:
+    while step >= SHORTEST_ULPS * eps:
         blurs[step] = chord(problem, block, step * along).blur
         best = min(blurs, key=blurs.__getitem__)
         if blurs[best] < 1 and (best >= step * 2**_PATIENCE or blurs[best] < problem.eps):

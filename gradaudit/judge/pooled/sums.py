@@ -90,8 +90,9 @@ class _Sums:
     def up_close(self, found: Pooled, aim: Aim | None = None) -> Pooled | None:
         """A far shorter step, if that clears a miss: the teeth of a fine sawtooth average out over a long one."""
         closer = copy.copy(self)
-        closer.step = ((self.step or chords.LONGEST) * self.problem.oracle.eps) ** 0.5
-        again = None if self.problem.oracle.is_half else closer.aimed(aim) if aim else closer.random()
+        oracle, step = self.problem.oracle, self.step or chords.LONGEST
+        closer.step = chords.SHORTEST_ULPS * oracle.eps if oracle.is_half else (step * oracle.eps) ** 0.5
+        again = closer.aimed(aim) if aim else closer.random()
         return again if again and not again.is_wrong and again.allowed < found.error / 2 else None
 
     def random(self, sceptical: bool = False) -> Pooled | None:

@@ -24,7 +24,7 @@ _PAIRS, _PAIRS_IF_LARGE = 4, 2  # each point costs a ladder
 def blind_oracle(miss: Miss, rng: Random) -> Offers:
     """Steps of another length, or from another point, take the kernel's side."""
     if miss.by_differences:
-        yield Unjudged(_is_frozen(miss) or _is_flat_by_rounding(miss), Status.NOISY)
+        yield Unjudged(_is_frozen(miss) or _is_flat_by_rounding(miss) or _is_too_fast(miss), Status.NOISY)
         yield Unjudged(miss.evidence.source != "sides" and _is_blurred(miss, rng), Status.NOISY)
 
 
@@ -63,6 +63,20 @@ def _is_flat_by_rounding(miss: Miss) -> bool:
     step = min(step, 1)
     unseen = miss.weighted(oracle.rise(direction, step)) - 2 * step * miss.numerical[0]
     return bool(abs(unseen) > _THAWED * error * step)
+
+
+def _is_too_fast(miss: Miss) -> bool:
+    """A function that turns within a narrow oracle's shortest steps, as a texture does, looks flat at long ones."""
+    oracle, (direction, weights), error = miss.problem.oracle, miss.line, miss.error[0]
+    if not (oracle.is_narrow and abs(miss.numerical[0]) < _THAWED * error):
+        return False
+    step = 2 * oracle.eps * oracle.unit(direction.where) / largest(direction.values)
+    for side in (step, -step):
+        change = oracle.change(direction, side)
+        rounding = _FLAT_ULPS * oracle.eps * largest(oracle.sizes(oracle.y) * weights * (change != 0))
+        if abs(miss.weighted(change)) > max(_THAWED * error * step, rounding):
+            return True
+    return False
 
 
 def _is_blurred(miss: Miss, rng: Random) -> bool:
