@@ -13,8 +13,8 @@ from gradaudit.judge.principles.terms import large_terms
 PRINCIPLES: list[Principle] = [
     not_finite,
     kernel_noise,
-    ill_conditioned,
     large_terms,
+    ill_conditioned,
     no_derivative,
     shared_forward,
     blind_oracle,
