@@ -333,6 +333,7 @@ def test_each_rule_has_an_example_and_the_manual_lists_it():
         (fast_wave(24).scaled(2), normal(12), "float16"),
         (fast_wave(24).scaled(0), normal(12), "float16"),
         (elementwise(lambda x: np.maximum(x, 0), np.ones_like).only_in("float16"), [-0.5, 1.5], "float16"),
+        (tanhshrink.scaled(50).only_in("float32"), [0.11], "float32"),
         (triangle_sum.scaled(2), [[2, 0.6], [0.6, 1]], "float64"),
         (wrong_in_float64.scaled(1.1), normal(300), "float32"),
         (other_in_float64.scaled(2), normal(3), "float32"),

@@ -14,7 +14,7 @@ _COUPLED = 16  # outputs that move together
 _SMALL_STEP_DIGITS = 0.55  # float32's eps to this power is about the step that its slopes come from
 _LONG_STEPS = 2.0 ** np.arange(6, -5, -1)  # times the input
 _THAWED = 1 / 3  # a long step must leave less than this of the error
-_FLAT_ULPS = 4
+_FLAT_ULPS, _SHORT_ULPS = 4, 2  # of an output, which rounding stays within; and of an input
 
 _SEPARATION_DIGITS = 0.42  # differences cannot see between points closer than the oracle's eps to this power
 _SHRINK, _STAYS = 1 / 32, 1 / 4  # at the first share of the distance, a kink keeps over the second of its spread
@@ -70,11 +70,14 @@ def _is_too_fast(miss: Miss) -> bool:
     oracle, (direction, weights), error = miss.problem.oracle, miss.line, miss.error[0]
     if not (oracle.is_narrow and abs(miss.numerical[0]) < _THAWED * error):
         return False
-    step = 2 * oracle.eps * oracle.unit(direction.where) / largest(direction.values)
+    unit = oracle.unit(direction.where)
+    step = _SHORT_ULPS * oracle.eps * unit / largest(direction.values)
     for side in (step, -step):
         change = oracle.change(direction, side)
-        rounding = _FLAT_ULPS * oracle.eps * largest(oracle.sizes(oracle.y) * weights * (change != 0))
-        if abs(miss.weighted(change)) > max(_THAWED * error * step, rounding):
+        # Terms as large as the input, or as 1, may cancel in an output, and leave their rounding.
+        terms = largest(np.maximum(oracle.sizes(oracle.y), max(unit, 1)) * weights * (change != 0))
+        rise = miss.weighted(change) * np.sign(side * miss.theoretical[0])
+        if rise > max(_THAWED * error * step, _FLAT_ULPS * oracle.eps * terms):
             return True
     return False
 
