@@ -33,11 +33,12 @@ def slopes(problem: Problem, direction: Direction, hint: Array | None = None, en
 def central_slopes(problem: Problem, direction: Direction) -> Estimate:
     """The same from two calls, with the ladder only where an output bends. They can confirm a claim, and no more."""
     found = problem.oracle.central(direction)
-    is_straight = np.isfinite(found.bar)
     # A narrower type inside leaves outputs flat at such a step, or bent.
-    if problem.presumes_wide and not (is_straight.all() and found.value.any()):
+    if problem.presumes_wide and not (np.isfinite(found.bar).all() and found.value.any()):
+        del found  # two more calls cost less than holding it
         inside.insist_on_wide(problem)
-    return _with_ladders(problem, direction, found, is_straight, None)
+        found = problem.oracle.central(direction)
+    return _with_ladders(problem, direction, found, np.isfinite(found.bar), None)
 
 
 def _with_ladders(problem: Problem, direction: Direction, found: Estimate, good: Array, hint: Array | None) -> Estimate:
