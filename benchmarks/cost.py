@@ -5,11 +5,11 @@
 The memory rows run on a GPU where there is one.
 """
 
-import resource
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -43,7 +43,8 @@ def memory(elements: str = "1e7") -> None:
 
 def peak(name: str, elements: str) -> None:
     def so_far() -> int:
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+        """Not from getrusage, whose peak starts at that of the parent process."""
+        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     gradaudit.check(
