@@ -305,12 +305,13 @@ def test_a_graph_that_serves_many_upstream_gradients_hides_no_fault(situation):
     assert (result.verdict, result.diagnosis.patterns) == ("fail", [situation])
 
 
-def test_a_fault_in_going_over_a_kept_graph_again_is_not_put_down_to_the_upstream_gradient():
+@pytest.mark.parametrize("rows", [2, 300])
+def test_a_fault_in_going_over_a_kept_graph_again_is_not_put_down_to_the_upstream_gradient(rows):
     def sine(x):
         y, factors = x.sin(), count(1)
         if y.requires_grad:
             y.register_hook(lambda dy: dy * next(factors))
         return y
 
-    x = torch.tensor(normal(300, 300), dtype=torch.float32)  # too large for the check itself to keep a graph
+    x = torch.tensor(normal(rows, 300), dtype=torch.float32)
     assert check(sine, x).diagnosis.patterns == ["second-backward"]

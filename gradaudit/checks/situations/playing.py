@@ -40,6 +40,7 @@ def needs_steps(call: Call) -> bool:
     try:
         usual.product(True, usual.x, vector)
         or_nan(usual.value, 0)(usual.x / 2)
+        usual.product(True, usual.x, vector)  # a large case keeps its graph only from one backward pass to the next
         error = abs(usual.product(True, usual.x, vector) - want)
         return bool((error > ROUNDINGS * usual.limits.eps * largest(want)).any())
     except survivable():
